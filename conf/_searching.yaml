@@ -1,0 +1,27 @@
+# Who writes the children: a local model, an endpoint, or the scripted mutator.
+model:
+  path: null             # a checkpoint folder or hub id
+endpoint:
+  url: null              # any OpenAI-compatible server, such as http://localhost:8000/v1
+  model: null
+  key_env: OPENAI_API_KEY  # the environment variable that holds the key
+  concurrency: 256
+  timeout: 3600          # seconds per request
+  retries: 12            # for a 429, a 5xx or a dropped connection
+scripted: false
+
+# The paper's settings.
+iterations: 100
+temperature: 0.7
+top_p: 0.95
+max_new_tokens: 30000
+
+thinking: null           # the chat template's default, which training sets to the mode it trained
+generation_batch: 16     # prompts at once, for a model in this process
+
+sandbox:
+  confine: true          # false runs model-written code with your own access
+  timeout: null          # seconds per candidate; by default the task's own limit
+  memory_gb: 4
+  processes: 32
+  workers: null          # candidates at once; by default one per core

@@ -1,0 +1,9 @@
+defaults:
+  - _searching
+  - _self_
+  - search: paper
+  - model: null
+
+tasks: training          # a suite, or a list of task names and folders
+seeds: 1
+out: outputs/collect

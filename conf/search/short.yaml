@@ -1,0 +1,9 @@
+# Prompts of about 300 tokens, for models that train on a CPU.
+defaults:
+  - paper
+  - _self_
+
+templates: short
+islands: 2
+top_programs: 1
+diverse_programs: 0

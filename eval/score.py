@@ -1,0 +1,38 @@
+"""One program on one task → one JSON line."""
+
+import asyncio
+import json
+
+from eft.cli import run_stage
+from eft.config import Limits, Settings, UserPath
+from eft.errors import UserError
+from eft.sandbox.client import Sandbox
+from eft.tasks.suites import resolve
+from eft.tasks.task import Evaluation
+
+
+class Config(Settings):
+    task: str
+    program: UserPath | None
+    sandbox: Limits
+
+
+def main(config: Config) -> None:
+    task, *others = resolve([config.task])
+    if others:
+        raise UserError(f"task={config.task} names {len(others) + 1} tasks; score takes one")
+    code = (
+        config.program.read_text(encoding="utf-8-sig", errors="replace") if config.program else task.program
+    )
+
+    async def evaluate() -> Evaluation:
+        async with Sandbox(config.sandbox) as sandbox:
+            return await task.evaluate(code, sandbox)
+
+    evaluation = asyncio.run(evaluate())
+    value, error = evaluation.value, evaluation.error
+    print(json.dumps({"task": task.name, "valid": value is not None, "value": value, "error": error}))
+
+
+if __name__ == "__main__":
+    run_stage("score", Config, main)

@@ -1,0 +1,1 @@
+"""Evolution Fine-Tuning: from search logs to an evaluated checkpoint."""

@@ -1,0 +1,3 @@
+from eft.cli import main
+
+main()

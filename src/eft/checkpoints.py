@@ -1,0 +1,79 @@
+"""Model folders: finding one, hashing its weights, and the record of what it was trained on."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from eft.errors import UserError, first_line
+from eft.runs import FORMAT, digest, digest_files, read_json, write_json
+
+PROVENANCE = "eft.json"
+TINY = "builtin:tiny-qwen3.5"
+ADAPTER_CONFIG = "adapter_config.json"
+_DESCRIPTION_FILES = ["*.json", "*.txt", "*.jinja", "*.model", "LICENSE*"]
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Travels with a checkpoint through KTO and export to every evaluation of it."""
+
+    name: str
+    base: str  # the weights that the first stage started from
+    stages: list[dict[str, Any]] = field(default_factory=list)
+    tasks: list[str] = field(default_factory=list)
+    held_out_included: list[str] = field(default_factory=list)
+
+    @classmethod
+    def read(cls, folder: Path) -> "Provenance | None":
+        if not (folder / PROVENANCE).is_file():
+            return None
+        fields = read_json(folder / PROVENANCE)
+        if fields.pop("format") > FORMAT:
+            raise UserError(f"{folder} was written by a newer eft")
+        return cls(**fields)
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / PROVENANCE, {"format": FORMAT, **asdict(self)})
+
+
+def locate(weights: str, with_weights: bool = True) -> Path:
+    """The local folder for a path or a hub id, downloaded if need be."""
+    path = Path(weights).expanduser()
+    if (path / "config.json").is_file() or (path / ADAPTER_CONFIG).is_file():
+        return path.resolve()
+    if path.exists():
+        hint = f"; did you mean {path / 'model'}?" if (path / "model").is_dir() else ""
+        raise UserError(f"{path} is not a model folder, for it has no config.json{hint}")
+    if weights.count("/") != 1 or path.parent.exists():
+        raise UserError(f"model folder {path} does not exist")
+    from huggingface_hub import snapshot_download
+
+    try:
+        patterns = _DESCRIPTION_FILES + ["*.safetensors"] * with_weights
+        return Path(snapshot_download(weights, allow_patterns=patterns, ignore_patterns="*/*"))
+    except Exception as error:  # the hub's client raises its own errors, httpx's and OSError
+        raise UserError(
+            f"model {weights} is not a local folder, and not one that the Hugging Face hub would give "
+            f"({first_line(error)})"
+        ) from None
+
+
+def layers(folder: Path) -> list[Path]:
+    """The folders that make up a model: itself, or the weights under an adapter and then the adapter."""
+    if not (folder / ADAPTER_CONFIG).is_file():
+        return [folder]
+    return [*layers(locate(read_json(folder / ADAPTER_CONFIG)["base_model_name_or_path"])), folder]
+
+
+def hash_weights(folder: Path) -> str:
+    return digest([digest_files(layer.glob("*.safetensors")) for layer in layers(folder)])
+
+
+def describe_weights(weights: str) -> dict[str, Any]:
+    if weights == TINY:
+        return {"name": weights}
+    folder = locate(weights)
+    described = {"name": weights, "weights_hash": hash_weights(folder)}
+    if provenance := Provenance.read(folder):
+        return described | {key: getattr(provenance, key) for key in ("name", "tasks", "held_out_included")}
+    return described

@@ -1,0 +1,130 @@
+"""The settings that several stages share. Hydra composes them from conf/, and these classes check them."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
+
+# Hydra reads `out=2027` as a number, and the shell does not expand a ~ inside a quoted list.
+UserPath = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser().absolute())]
+one_or_many = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Model(Settings):
+    name: str
+    base: str
+    path: str | None
+    export_name: str
+    max_length: PositiveInt
+    bf16: bool | None
+
+    @property
+    def weights(self) -> str:
+        return self.path or self.base
+
+
+class Lora(Settings):
+    rank: PositiveInt
+    alpha: PositiveFloat
+
+
+class Training(Settings):
+    """What SFT and KTO have in common."""
+
+    model: Model
+    data: UserPath
+    out: UserPath
+    batch_size: PositiveInt
+    num_tasks: PositiveInt | None
+    validation_samples: NonNegativeInt
+    seed: NonNegativeInt
+    micro_batch_tokens: PositiveInt
+    memory_gb: PositiveFloat | None
+    recompute: Literal["auto", "all", "none"]
+    zero: str
+    peft: Literal["lora"] | None
+    lora: Lora
+    wandb: bool | None
+    dry_run: bool
+    gpus: PositiveInt | None
+    trainer: dict[str, Any]
+
+
+class Search(Settings):
+    mode: Literal["diff", "rewrite", "mixed"]
+    islands: PositiveInt
+    top_programs: NonNegativeInt
+    diverse_programs: NonNegativeInt
+    migration_interval: PositiveInt
+    templates: Literal["openevolve", "short"]
+    max_code_length: PositiveInt
+
+
+class Endpoint(Settings):
+    url: str | None
+    model: str | None
+    key_env: str
+    concurrency: PositiveInt
+    timeout: PositiveFloat
+    retries: NonNegativeInt
+
+
+class Limits(Settings):
+    confine: bool = True
+    timeout: PositiveFloat | None = None
+    memory_gb: PositiveFloat = 4
+    processes: PositiveInt = 32
+    workers: PositiveInt | None = None
+
+
+class Weights(Settings):
+    """The part of a model's config that a search needs, so that `model.path=` is enough."""
+
+    model_config = ConfigDict(extra="ignore")
+    base: str | None = None
+    path: str | None = None
+
+
+class Searching(Settings):
+    """What `eft collect` and `eft eval` have in common."""
+
+    tasks: Annotated[list[str], one_or_many, Field(min_length=1)]
+    seeds: PositiveInt
+    iterations: PositiveInt
+    out: UserPath
+    model: Weights
+    endpoint: Endpoint
+    scripted: bool
+    temperature: NonNegativeFloat
+    top_p: Annotated[float, Field(gt=0, le=1)]
+    max_new_tokens: PositiveInt
+    thinking: bool | None
+    generation_batch: PositiveInt
+    search: Search
+    sandbox: Limits
+
+    @property
+    def weights(self) -> str | None:
+        return self.model.path or self.model.base
+
+    @model_validator(mode="after")
+    def _one_mutator(self) -> Self:
+        if bool(self.endpoint.url) != bool(self.endpoint.model):
+            raise ValueError("endpoint.url and endpoint.model go together; set both")
+        if bool(self.weights) + bool(self.endpoint.url) + self.scripted > 1:
+            raise ValueError("choose one of model, endpoint and scripted")
+        return self

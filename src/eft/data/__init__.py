@@ -1,0 +1,1 @@
+"""From search logs to training samples: discover, scan, select, write."""

@@ -1,0 +1,137 @@
+"""Finds the runs in what `sources=` names, and the task that each belongs to."""
+
+import importlib
+import os
+import pkgutil
+import re
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pydantic import model_validator
+
+from eft.config import Settings
+from eft.data import sources
+from eft.data.logs import Log
+from eft.errors import UserError, first_line
+
+_HEAD_BYTES = 1 << 16
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+# A folder named from these words and digits alone names a run, not a task.
+_RUN_WORDS = (
+    "runs?|seeds?|trials?|repeat|reps?|outputs?|out|results?|logs?|exps?|experiment|v|old|new|copy|final|"
+    "diff|rewrite|full|evolution|trace|checkpoints?|db|openevolve|skydiscover|evox|adaevolve|shinka"
+)
+_RUN_NAME = re.compile(rf"(?:{_RUN_WORDS}|[\d\W_]|(?<=\d)t(?=\d))+", re.IGNORECASE)
+
+
+class Source(Settings):
+    path: str
+    task: str | None = None
+    domain: str | None = None
+    licence: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        fields = value if isinstance(value, dict) else {"path": value}
+        path = os.path.expanduser(str(fields.get("path", "")))  # noqa: PTH111  (it may be a hub id)
+        if not path:
+            raise ValueError("a source needs a path")
+        return {**fields, "path": path if _on_hub(path) else str(Path(path).absolute())}
+
+    @property
+    def name(self) -> str:
+        return self.path if _on_hub(self.path) else Path(self.path).name
+
+
+@dataclass(frozen=True)
+class Found:
+    source: Source
+    log: Log
+    folder_names: tuple[str, ...]  # any of them may name a held-out task
+
+
+@cache
+def formats() -> dict[str, ModuleType]:
+    names = sorted(module.name for module in pkgutil.iter_modules(sources.__path__))
+    return {name: importlib.import_module(f"{sources.__name__}.{name}") for name in names}
+
+
+def discover(source: Source) -> list[Found]:
+    root = _download(source.path) if _on_hub(source.path) else Path(os.path.normpath(source.path))
+    if not root.exists():
+        raise UserError(f"source {root} does not exist")
+    logs: dict[tuple[str, Path], Log] = {}
+    for path in _files(root):
+        head = _head(path)
+        for name, module in formats().items():
+            if run := module.recognise(path, head):
+                logs.setdefault((name, run), Log(name, run, [], task_name(run))).files.append(path)
+                break
+    if not logs:
+        raise UserError(
+            f"no search logs in {root}; expected OpenEvolve or SkyDiscover checkpoints, an OpenEvolve trace, "
+            "a ShinkaEvolve database, Finch Collection Parquet or transitions.jsonl"
+        )
+    return [Found(source, log, _folder_names(log, root)) for log in logs.values()]
+
+
+def task_name(run: Path) -> str:
+    """The nearest folder whose name says more than "run 2" or "output"."""
+    return next((name for name in reversed(run.parts) if not _RUN_NAME.fullmatch(name)), run.name)
+
+
+def _folder_names(log: Log, root: Path) -> tuple[str, ...]:
+    below_root = log.run.relative_to(root.parent).parts if log.run.is_relative_to(root) else ()
+    return (*below_root, log.task, log.run.parent.name)
+
+
+def _on_hub(path: str) -> bool:
+    return bool(_HUB_ID.fullmatch(path)) and not Path(path).parent.exists()
+
+
+def _download(repo: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    try:
+        return Path(snapshot_download(repo, repo_type="dataset", allow_patterns="*.parquet"))
+    except Exception as error:  # the hub's client raises its own errors, httpx's and OSError
+        raise UserError(
+            f"source {repo} is not a local path, and not a data set that the Hugging Face hub would give "
+            f"({first_line(error)})"
+        ) from None
+
+
+def _files(root: Path) -> Iterator[Path]:
+    if root.is_file():
+        yield root
+        return
+    seen: set[str] = set()
+    for folder, children, names in os.walk(root, followlinks=True, onerror=_raise):
+        if (real := os.path.realpath(folder)) in seen:
+            children.clear()
+            continue
+        seen.add(real)
+        children[:] = sorted(name for name in children if not name.startswith("."))
+        yield from (
+            path for name in sorted(names) if name[0] != "." and (path := Path(folder, name)).is_file()
+        )
+
+
+def _raise(error: OSError) -> None:
+    raise error
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    try:
+        return zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
+    except zlib.error:
+        return head  # not gzip

@@ -1,0 +1,64 @@
+"""Why a transition is left out of the data."""
+
+import math
+from contextlib import suppress
+from dataclasses import replace
+
+from eft.prompts import SEARCH, BadReply, apply_reply, current_program, is_cut_off
+from eft.records import Reply, Transition, is_broken, score, timed_out
+
+# In the order of the funnel. A transition is counted under one reason only.
+REASONS = {
+    "held_out_task": "from an evaluation task",
+    "no_child": "the reply gave no program",
+    "no_parent_score": "the parent has no score",
+    "timeout": "the child's evaluation timed out",
+    "broken_to_broken": "parent and child both fail",
+    "working_to_broken": "the child fails",
+    "not_finite": "a score is NaN or infinite",
+    "no_child_score": "the child has no score to compare",
+    "cut_off": "the reply stops midway",
+    "edit_in_reasoning": "the child came from an edit inside the reasoning",
+    "same_as_prompt": "the log lacks the parent, and the child is the program that the prompt shows",
+    "duplicate": "the same prompt and reply as another",
+    "other_run": "not the one run kept for its task",
+    "task_cap": "over max_per_task",
+    "domain_cap": "over max_per_domain",
+}
+
+
+def fault(transition: Transition, reply: Reply) -> str | None:
+    """The reason that the transition alone gives for dropping it. `reply` is its reply, normalised."""
+    parent, child = transition.parent_metrics, transition.child_metrics
+    scores = score(parent), score(child)
+    if transition.error is not None:
+        return "cut_off" if is_cut_off(reply) else "no_child"
+    if scores[0] is None:
+        return "no_parent_score"
+    if timed_out(child):
+        return "timeout"
+    if is_broken(child):
+        return "broken_to_broken" if is_broken(parent) else "working_to_broken"
+    if not all(value is None or math.isfinite(value) for value in scores):
+        return "not_finite"
+    if transition.delta is None:
+        return "no_child_score"
+    if is_cut_off(reply):
+        return "cut_off"
+    if (
+        transition.parent_code is None
+        and replace(transition, parent_code=current_program(transition.user)).unchanged
+    ):
+        return "same_as_prompt"
+    return "edit_in_reasoning" if _edited_in_reasoning(transition, reply) else None
+
+
+def _edited_in_reasoning(transition: Transition, reply: Reply) -> bool:
+    """Scaffolds that get the reasoning inline apply its draft edits too, so the score is not the answer's."""
+    parent, child, inline = transition.parent_code, transition.child_code, not transition.reply.reasoning
+    if not (inline and SEARCH in reply.reasoning) or parent is None or child is None:
+        return False
+    with suppress(BadReply):
+        answered = apply_reply(parent, reply.content, rewrite=SEARCH not in reply.content, partly=True)[0]
+        return answered.strip() != child.strip()
+    return True

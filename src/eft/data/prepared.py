@@ -1,0 +1,83 @@
+"""A prepared folder: its files, its summary, and subsets of its tasks."""
+
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from eft.errors import UserError
+from eft.runs import digest, read_json, read_manifest
+
+SUMMARY, DROPPED = "summary.json", "dropped.jsonl"
+DEFAULT_FOLDER = Path("outputs/data/finch")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: Path
+    summary: Mapping[str, Any]
+
+    @classmethod
+    def open(cls, folder: Path) -> "Prepared":
+        manifest = read_manifest(folder)
+        if manifest is None or manifest["stage"] != "prepare" or not manifest["finished"]:
+            own_logs = f"eft prepare 'sources=[RUNS]' out={shlex.quote(str(folder))}"
+            command = "eft prepare collection=finch" if folder == DEFAULT_FOLDER.absolute() else own_logs
+            raise UserError(f"no prepared data in {folder}; run: {command}")
+        return cls(folder, read_json(folder / SUMMARY))
+
+    def files(self, stage: str, split: str) -> list[Path]:
+        files = sorted(self.folder.glob(f"{stage}/{split}-*.parquet"))
+        expected = self.summary["samples"][stage][split]
+        try:
+            found = sum(pq.read_metadata(path).num_rows for path in files)
+        except ValueError:
+            found = None
+        if found != expected:
+            raise UserError(f"{self.folder / stage} is damaged or incomplete; run `eft prepare` again")
+        if not files and split == "train":
+            raise UserError(
+                f"{self.folder} has no {stage.upper()} samples; {SUMMARY} there says what was dropped"
+            )
+        return files
+
+    def rows(self, stage: str, split: str, batch_size: int = 64) -> Iterator[list[dict[str, Any]]]:
+        for path in self.files(stage, split):
+            yield from (batch.to_pylist() for batch in pq.ParquetFile(path).iter_batches(batch_size))
+
+    def dropped(self) -> Iterator[dict[str, Any]]:
+        with (self.folder / DROPPED).open("rb") as file:
+            yield from map(json.loads, file)
+
+    def training_tasks(self, count: int | None, seed: int) -> list[str]:
+        """All the tasks, or `count` of those with SFT samples, so that both stages see the same subset."""
+        tasks = self.summary["tasks"]
+        if count is None:
+            return [name for name, task in tasks.items() if task["sft"]["train"] or task["kto"]["train"]]
+        order = stratified_order(
+            {name: task["domain"] for name, task in tasks.items() if task["sft"]["train"]}, seed
+        )
+        if count > len(order):
+            raise UserError(f"num_tasks={count}, but {self.folder} has only {len(order)} training tasks")
+        return sorted(order[:count])
+
+    def held_out_among(self, tasks: Sequence[str]) -> list[str]:
+        return sorted(
+            {row["matches"] for row in self.summary["held_out"] if row["kept"] and row["task"] in tasks}
+        )
+
+
+def stratified_order(domains: Mapping[str, str], seed: int) -> list[str]:
+    """The tasks in a seeded order whose every prefix holds each domain in proportion. So subsets nest."""
+    members = defaultdict(list)
+    for task in sorted(domains, key=lambda task: digest(seed, task)):
+        members[domains[task]].append(task)
+    places = {
+        task: (rank + 0.5) / len(tasks) for tasks in members.values() for rank, task in enumerate(tasks)
+    }
+    return sorted(places, key=lambda task: (places[task], digest(seed, task)))

@@ -1,0 +1,110 @@
+"""The decisions that need every transition: copies, held-out runs, balance and the validation split.
+
+Every tie is broken by content, so the order of the inputs never matters.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+
+from eft.config import Settings, one_or_many
+from eft.data.scan import Entry
+from eft.runs import digest
+from eft.tasks.held_out import Match
+
+_MIN_TASKS_TO_SPLIT = 20
+_MIN_SAMPLES_TO_SPLIT = 200
+
+
+class Rules(Settings):
+    sft_labels: Annotated[list[Literal["imp", "nc", "reg"]], one_or_many, Field(min_length=1)]
+    min_improvement: NonNegativeFloat
+    allow_held_out: bool
+    one_run_per_task: bool
+    max_per_task: PositiveInt | None
+    max_per_domain: PositiveInt | None
+    validation_share: Annotated[float, Field(ge=0, lt=1)]
+    seed: NonNegativeInt
+
+
+@dataclass(frozen=True)
+class Selection:
+    entries: list[Entry]  # one per distinct transition, in an order that is as good as shuffled
+    matches: dict[str, set[Match]]  # by run
+
+    @property
+    def kept(self) -> list[Entry]:
+        return _kept(self.entries)
+
+
+def select(scanned: list[Entry], rules: Rules) -> Selection:
+    matches: dict[str, set[Match]] = defaultdict(set)
+    for entry in scanned:
+        matches[entry.run].update(entry.matches)
+    # One prompt that shows a held-out task condemns its whole run, and every copy of that run's samples.
+    held_out = {entry.content for entry in scanned if any(match.held_out for match in matches[entry.run])}
+
+    def preference(entry: Entry) -> tuple[object, ...]:
+        matched = any(match.held_out for match in matches[entry.run])
+        where = entry.task, entry.domain, entry.run, entry.source, entry.scaffold
+        return not matched, not entry.has_programs, entry.dropped is None, entry.label, where
+
+    entries = [min(copies, key=preference) for copies in group(scanned, lambda entry: entry.key).values()]
+    entries.sort(key=lambda entry: digest(rules.seed, entry.key))
+    if not rules.allow_held_out:
+        _drop((entry for entry in entries if entry.content in held_out), "held_out_task")
+    if rules.one_run_per_task:
+        for task in group(_kept(entries), lambda entry: entry.task).values():
+            longest = Counter(entry.run for entry in task).most_common(1)[0][0]
+            _drop((entry for entry in task if entry.run != longest), "other_run")
+    _cap(group(_kept(entries), lambda entry: entry.content).values(), 1, "duplicate")
+    _cap(group(_kept(entries), lambda entry: entry.task).values(), rules.max_per_task, "task_cap")
+    domains = group(_kept(entries), lambda entry: entry.domain).values()
+    _cap(map(_tasks_in_turn, domains), rules.max_per_domain, "domain_cap")
+    _split(_kept(entries), rules)
+    return Selection(entries, matches)
+
+
+def group(entries: Iterable[Entry], key: Callable[[Entry], str]) -> dict[str, list[Entry]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[key(entry)].append(entry)
+    return groups
+
+
+def _kept(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if entry.dropped is None]
+
+
+def _drop(entries: Iterable[Entry], reason: str) -> None:
+    for entry in entries:
+        entry.dropped = reason
+
+
+def _cap(groups: Iterable[list[Entry]], limit: int | None, reason: str) -> None:
+    if limit is not None:
+        _drop((entry for entries in groups for entry in entries[limit:]), reason)
+
+
+def _tasks_in_turn(entries: list[Entry]) -> list[Entry]:
+    """One from each task, then a second from each, so that a cap takes from the largest tasks."""
+    tasks = group(entries, lambda entry: entry.task).values()
+    ranked = [(rank, entry) for task in tasks for rank, entry in enumerate(task)]
+    return [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
+
+
+def _split(kept: list[Entry], rules: Rules) -> None:
+    """Hold out whole tasks where there are enough of them, else single samples, else nothing."""
+    samples = [entry for entry in kept if entry.label in rules.sft_labels]
+    tasks = sorted({entry.task for entry in samples}, key=lambda task: digest(rules.seed, "validation", task))
+    validation: list[Entry] = []
+    if len(tasks) >= _MIN_TASKS_TO_SPLIT and rules.validation_share:
+        chosen = set(tasks[: min(max(round(rules.validation_share * len(tasks)), 1), len(tasks) - 1)])
+        validation = [entry for entry in kept if entry.task in chosen]
+    elif len(samples) >= _MIN_SAMPLES_TO_SPLIT:
+        validation = kept[: int(rules.validation_share * len(kept))]
+    for entry in validation:
+        entry.split = "validation"

@@ -1,0 +1,87 @@
+"""Reading prompts and replies: the reasoning, the edit, and the program that a prompt shows."""
+
+import re
+from dataclasses import replace
+
+from eft.records import Reply
+
+SEARCH, DIVIDER, REPLACE = "<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE"
+OPEN_THINK, CLOSE_THINK = "<think>", "</think>"
+FENCE = "```"
+
+_CURRENT_PROGRAM = re.compile(r"# Current (?:Program|Solution)\n```[^\n]*\n(.*)\n```\s*\n# Task", re.DOTALL)
+
+
+class BadReply(Exception):
+    """The reply gives no child."""
+
+
+def normalise(reply: Reply) -> Reply:
+    """Put the reasoning in `reasoning` and the answer in `content`, whichever way the server sent them."""
+    content, reasoning, finish_reason = reply.content, reply.reasoning.strip(), reply.finish_reason
+    opened = content.lstrip().startswith(OPEN_THINK)
+    if opened or not reasoning:
+        end = _end_of_reasoning(content, opened)
+        if end is not None:
+            reasoning, content = content[:end], content[end + len(CLOSE_THINK) :]
+        elif opened:
+            reasoning, content, finish_reason = content, "", "length"
+    reasoning = reasoning.strip().removeprefix(OPEN_THINK).removesuffix(CLOSE_THINK).strip()
+    return replace(reply, content=content.strip(), reasoning=reasoning, finish_reason=finish_reason)
+
+
+def _end_of_reasoning(text: str, opened: bool) -> int | None:
+    """The first closing tag that is not merely quoted, or part of the answer's code."""
+    start = text.find(CLOSE_THINK)
+    while start >= 0:
+        before, after = text[start - 1 : start], text[start + len(CLOSE_THINK) :][:1]
+        quoted = before == after and before in ("'", '"', "`")
+        alone = before in ("", "\n") and after in ("", "\r", "\n")
+        if alone or not (quoted or (not opened and _ends_inside_code(text[:start]))):
+            return start
+        start = text.find(CLOSE_THINK, start + 1)
+    return None
+
+
+def _ends_inside_code(text: str) -> bool:
+    if SEARCH in text:
+        return text.rfind(SEARCH) > text.rfind(REPLACE)
+    return text.count(FENCE) % 2 == 1
+
+
+def is_cut_off(reply: Reply) -> bool:
+    """Most logs lack the finish reason; there, an unclosed edit or code block gives a cut-off away."""
+    if reply.finish_reason is not None:
+        return reply.finish_reason == "length"
+    return not reply.content or _ends_inside_code(reply.content)
+
+
+def current_program(user: str) -> str | None:
+    """The parent, as OpenEvolve's and SkyDiscover's default prompts show it."""
+    match = _CURRENT_PROGRAM.search(user)
+    return match[1] if match else None
+
+
+def apply_reply(
+    parent: str, answer: str, rewrite: bool, language: str = "python", partly: bool = False
+) -> tuple[str, str]:
+    """The child, and OpenEvolve's summary of the change.
+
+    An edit applies whole or not at all, unless `partly` asks for OpenEvolve's way of skipping unmatched blocks.
+    """
+    from openevolve.utils import code_utils  # half a second to import, and most logs hold the child
+
+    if rewrite:
+        if FENCE not in answer:
+            raise BadReply("no code block in the reply")
+        return code_utils.parse_full_rewrite(answer, language), "Full rewrite"
+    try:
+        blocks = code_utils.extract_diffs(answer)
+    except ValueError as error:
+        raise BadReply(str(error)) from None
+    if not blocks:
+        raise BadReply("no SEARCH/REPLACE block in the reply")
+    child, applied = code_utils.apply_diff_blocks(parent, blocks)
+    if applied < len(blocks) and not partly:
+        raise BadReply(f"{len(blocks) - applied} of {len(blocks)} SEARCH blocks match nothing in the parent")
+    return child, code_utils.format_diff_summary(blocks)

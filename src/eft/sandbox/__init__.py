@@ -1,0 +1,1 @@
+"""Runs untrusted programs confined, and returns only the plain data that they produce."""

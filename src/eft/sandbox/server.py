@@ -1,0 +1,134 @@
+"""A clean process with NumPy and SciPy loaded. It forks a supervisor per job, which forks the candidate.
+
+A fork starts in milliseconds where a new interpreter takes half a second. The server never reads a job
+itself, so no candidate can find another's code in its memory.
+"""
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import json
+import os
+import pickle
+import select
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+
+from eft.sandbox import candidate
+from eft.sandbox.candidate import Job, Outcome
+
+MAX_RESULT_BYTES = 16 << 20
+MAX_OUTPUT_BYTES = 16 << 20
+_KEPT_CHARACTERS = 2000
+_POLL_SECONDS = 0.1
+_PR_SET_CHILD_SUBREAPER = 36
+_PRELOADED = ("numpy.random", "scipy.optimize", "scipy.spatial")
+
+
+def serve(control: socket.socket, confine: bool) -> None:
+    """Fork for each connection that the client passes over `control`, until the client is gone."""
+    for name in _PRELOADED:
+        importlib.import_module(name)
+    if confine:
+        importlib.import_module("eft.sandbox.confine").check_support()
+    gc.freeze()  # keeps the collector from dirtying, and so copying, the shared pages
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    control.send(b"ready")
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as connection:
+            if os.fork() == 0:
+                try:
+                    control.close()
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    job = pickle.load(connection.makefile("rb"))
+                    connection.sendall(json.dumps(vars(_supervise(job, connection))).encode())
+                finally:
+                    os._exit(0)
+
+
+def _supervise(job: Job, connection: socket.socket) -> Outcome:
+    # As a subreaper we inherit the candidate's orphans, so they are counted and waited for.
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    scratch = Path(tempfile.mkdtemp(prefix="eft-"))
+    (output_fd, output_end), (result_fd, result_end) = os.pipe(), os.pipe()
+    if (pid := os.fork()) == 0:
+        candidate.run(job, scratch, output_end, result_end)
+    received = {output_fd: bytearray(), result_fd: bytearray()}
+    try:
+        broken_limit = _watch(job, pid, connection, received)
+    finally:
+        status = _kill_all(pid)
+        shutil.rmtree(scratch, ignore_errors=True)
+    output = received[output_fd][-_KEPT_CHARACTERS:].decode(errors="replace")
+    if broken_limit:
+        return Outcome(error=broken_limit, timed_out=broken_limit.startswith("timed out"), output=output)
+    try:
+        result = json.loads(received[result_fd])
+        if "error" in result:
+            return Outcome(error=str(result["error"])[:_KEPT_CHARACTERS] or "error", output=output)
+        return Outcome(value=result["value"], output=output)
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return Outcome(error=f"the program exited with status {status} before returning", output=output)
+
+
+def _watch(job: Job, pid: int, connection: socket.socket, received: dict[int, bytearray]) -> str | None:
+    """Collect what the candidate writes until it exits, or name the limit that it breaks."""
+    output, result = received.values()
+    exited = os.pidfd_open(pid)
+    started = last_count = time.monotonic()
+    while True:
+        ready = select.select([*received, exited, connection.fileno()], [], [], _POLL_SECONDS)[0]
+        for descriptor in received.keys() & ready:
+            received[descriptor] += os.read(descriptor, 1 << 16)
+        if ready == [exited]:
+            return None
+        now = time.monotonic()
+        if connection.fileno() in ready:
+            return "the search ended"
+        if now - started > job.timeout:
+            return f"timed out after {job.timeout:g} s"
+        if len(output) > MAX_OUTPUT_BYTES:
+            return f"printed more than {MAX_OUTPUT_BYTES >> 20} MB"
+        if len(result) > MAX_RESULT_BYTES:
+            return f"returned more than {MAX_RESULT_BYTES >> 20} MB"
+        if now - last_count >= _POLL_SECONDS:
+            last_count = now
+            family = psutil.Process().children(recursive=True)
+            if len(family) > job.processes:
+                return f"started more than {job.processes} processes"
+            if len(family) > 1 and sum(map(_memory, family)) > job.memory_bytes:
+                return f"used more than {job.memory_bytes / 2**30:g} GB"
+
+
+def _memory(process: psutil.Process) -> int:
+    try:
+        return process.memory_info().rss
+    except psutil.Error:
+        return 0
+
+
+def _kill_all(pid: int) -> int:
+    """Kill and reap the candidate and all that it started. Return its exit status."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(pid, signal.SIGKILL)
+    os.kill(pid, signal.SIGKILL)  # it may not have made its group yet
+    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                for process in psutil.Process().children():  # unconfined ones can leave the group
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+    return status
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=int(sys.argv[1])), confine=sys.argv[2] == "True")

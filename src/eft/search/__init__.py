@@ -1,0 +1,1 @@
+"""The evolutionary search: OpenEvolve's database and prompts, under our own loop."""

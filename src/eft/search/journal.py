@@ -1,0 +1,31 @@
+"""A search's record on disk. A reply is saved as it arrives, and its transition when its turn comes."""
+
+import json
+from pathlib import Path
+
+from eft.errors import UserError
+from eft.records import Reply, Transition
+from eft.runs import append_line, recover_lines
+
+TRANSITIONS = "transitions.jsonl"
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.path, self._pending = folder / TRANSITIONS, folder / "pending.jsonl"
+        try:
+            self.done = {row["iteration"]: Transition.from_dict(row) for row in recover_lines(self.path)}
+            self.replies = {row["attempt"]: Reply(**row["reply"]) for row in recover_lines(self._pending)}
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"cannot resume from the journal in {folder}: {error!r}") from None
+        self.replayed = len(self.done)
+
+    def save_reply(self, iteration: int, reply: Reply) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        append_line(self._pending, json.dumps({"attempt": iteration, "reply": vars(reply)}))
+
+    def save(self, transition: Transition) -> None:
+        append_line(self.path, transition.to_json())
+
+    def close(self) -> None:
+        self._pending.unlink(missing_ok=True)

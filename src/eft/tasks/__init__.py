@@ -1,0 +1,1 @@
+"""Tasks: a statement, a starting program and a verifier. Each family is one folder under catalog/."""

@@ -1,0 +1,58 @@
+"""A task, and the evaluation of one program on it."""
+
+import math
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from eft.sandbox.client import Sandbox
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: Mapping[str, Any]  # OpenEvolve's form: a higher `combined_score` is better
+    feedback: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def valid(cls, value: float, score: float) -> "Evaluation":
+        if not (math.isfinite(value) and math.isfinite(score)):
+            return cls.invalid("the objective is not finite")
+        return cls({"value": value, "combined_score": score})
+
+    @classmethod
+    def invalid(cls, error: str, timed_out: bool = False, output: str = "") -> "Evaluation":
+        metrics = {"combined_score": 0.0, "error": error} | ({"timeout": True} if timed_out else {})
+        return cls(metrics, {"error": error} | ({"output": output} if output else {}))
+
+    @property
+    def value(self) -> float | None:
+        """In the task's own units; None if the program is invalid."""
+        return self.metrics.get("value")
+
+    @property
+    def error(self) -> str | None:
+        return self.metrics.get("error")
+
+    def beats(self, other: "Evaluation") -> bool:
+        if self.value is None or other.value is None:
+            return self.value is not None
+        return bool(self.metrics["combined_score"] > other.metrics["combined_score"])
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    domain: str
+    statement: str
+    program: str
+    language: str
+    maximize: bool
+    timeout: float
+    best_human: float | None
+    best_known: float | None
+    version: str  # a hash of everything above and of the verifier
+    evaluate: Callable[[str, Sandbox], Awaitable[Evaluation]]
+
+    def describe(self) -> dict[str, Any]:
+        keys = ("domain", "maximize", "best_human", "best_known", "version")
+        return {key: getattr(self, key) for key in keys}
