@@ -4,7 +4,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from eft.errors import UserError, first_line
+from eft.errors import UserError
+from eft.hub import download, is_hub_id
 from eft.runs import FORMAT, digest, digest_files, read_json, write_json
 
 PROVENANCE = "eft.json"
@@ -44,18 +45,9 @@ def locate(weights: str, with_weights: bool = True) -> Path:
     if path.exists():
         hint = f"; did you mean {path / 'model'}?" if (path / "model").is_dir() else ""
         raise UserError(f"{path} is not a model folder, for it has no config.json{hint}")
-    if weights.count("/") != 1 or path.parent.exists():
+    if not is_hub_id(weights):
         raise UserError(f"model folder {path} does not exist")
-    from huggingface_hub import snapshot_download
-
-    try:
-        patterns = _DESCRIPTION_FILES + ["*.safetensors"] * with_weights
-        return Path(snapshot_download(weights, allow_patterns=patterns, ignore_patterns="*/*"))
-    except Exception as error:  # the hub's client raises its own errors, httpx's and OSError
-        raise UserError(
-            f"model {weights} is not a local folder, and not one that the Hugging Face hub would give "
-            f"({first_line(error)})"
-        ) from None
+    return download(weights, "model", _DESCRIPTION_FILES + ["*.safetensors"] * with_weights, skip="*/*")
 
 
 def layers(folder: Path) -> list[Path]:

@@ -17,10 +17,10 @@ from pydantic import model_validator
 from eft.config import Settings
 from eft.data import sources
 from eft.data.logs import Log
-from eft.errors import UserError, first_line
+from eft.errors import UserError
+from eft.hub import download, is_hub_id
 
 _HEAD_BYTES = 1 << 16
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 # A folder named from these words and digits alone names a run, not a task.
 _RUN_WORDS = (
@@ -43,11 +43,11 @@ class Source(Settings):
         path = os.path.expanduser(str(fields.get("path", "")))  # noqa: PTH111  (it may be a hub id)
         if not path:
             raise ValueError("a source needs a path")
-        return {**fields, "path": path if _on_hub(path) else str(Path(path).absolute())}
+        return {**fields, "path": path if is_hub_id(path) else str(Path(path).absolute())}
 
     @property
     def name(self) -> str:
-        return self.path if _on_hub(self.path) else Path(self.path).name
+        return self.path if is_hub_id(self.path) else Path(self.path).name
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,11 @@ def formats() -> dict[str, ModuleType]:
 
 
 def discover(source: Source) -> list[Found]:
-    root = _download(source.path) if _on_hub(source.path) else Path(os.path.normpath(source.path))
+    root = (
+        download(source.path, "dataset", ["*.parquet"])
+        if is_hub_id(source.path)
+        else Path(os.path.normpath(source.path))
+    )
     if not root.exists():
         raise UserError(f"source {root} does not exist")
     logs: dict[tuple[str, Path], Log] = {}
@@ -90,22 +94,6 @@ def task_name(run: Path) -> str:
 def _folder_names(log: Log, root: Path) -> tuple[str, ...]:
     below_root = log.run.relative_to(root.parent).parts if log.run.is_relative_to(root) else ()
     return (*below_root, log.task, log.run.parent.name)
-
-
-def _on_hub(path: str) -> bool:
-    return bool(_HUB_ID.fullmatch(path)) and not Path(path).parent.exists()
-
-
-def _download(repo: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(repo, repo_type="dataset", allow_patterns="*.parquet"))
-    except Exception as error:  # the hub's client raises its own errors, httpx's and OSError
-        raise UserError(
-            f"source {repo} is not a local path, and not a data set that the Hugging Face hub would give "
-            f"({first_line(error)})"
-        ) from None
 
 
 def _files(root: Path) -> Iterator[Path]:

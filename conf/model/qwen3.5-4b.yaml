@@ -1,0 +1,7 @@
+# The base of Finch-4B.
+name: qwen3.5-4b
+base: Qwen/Qwen3.5-4B
+path: null               # other weights of this architecture: a folder or hub id
+export_name: Finch-4B
+max_length: 32768        # tokens; the paper's limit
+bf16: null               # where the hardware has it

@@ -1,0 +1,121 @@
+"""Our config as TRL's and DeepSpeed's."""
+
+import netrc
+import os
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import TypeAdapter, ValidationError
+
+from eft.config import Training
+from eft.errors import UserError, first_line
+from eft.paths import RECIPE
+from eft.runs import digest, read_json
+from eft.training import hardware
+
+# TRL settings that our trainers replace, and what to use instead.
+_REPLACED = {
+    "gradient_accumulation_steps per_device_train_batch_size": "set batch_size= and micro_batch_tokens=",
+    "gradient_checkpointing activation_checkpointing activation_offloading": "set recompute= or memory_gb=",
+    "packing padding_free truncation_mode": "samples are never packed or cut",
+    "completion_only_loss assistant_only_loss loss_type label_smoothing_factor": "the loss is fixed",
+    "precompute_ref_log_probs sync_ref_model": "reference log-probabilities are always computed first",
+    "fp16": "set trainer.bf16=",
+    "output_dir resume_from_checkpoint": "set out=; the same command resumes",
+    "deepspeed fsdp": "set zero=",
+    "seed data_seed": "set seed=",
+    "torch_compile use_liger_kernel": "set compile=",
+}
+
+
+def check_trainer_keys(kind: Any, settings: Mapping[str, Any]) -> None:
+    types = {field.name: field.type for field in fields(kind)}
+    for key, value in settings.items():
+        if advice := next((advice for keys, advice in _REPLACED.items() if key in keys.split()), None):
+            raise UserError(f"trainer.{key} has no effect here; {advice}")
+        if key not in types:
+            raise UserError(f"unknown key 'trainer.{key}'; TRL's {kind.__name__} has no such setting")
+        if value is not None and types[key] in (int, float, bool, int | None, float | None, bool | None):
+            try:
+                TypeAdapter(types[key]).validate_python(value, strict=True)
+            except ValidationError as error:
+                raise UserError(f"trainer.{key}={value}: {error.errors()[0]['msg']}") from None
+
+
+def launched_with_zero() -> bool:
+    return hardware.world_size() > 1 or os.environ.get("ACCELERATE_USE_DEEPSPEED", "").lower() == "true"
+
+
+def zero_config(name: str) -> dict[str, Any]:
+    shipped = RECIPE / "launch" / "deepspeed"
+    path = next((path for path in (shipped / f"{name}.json", Path(name)) if path.is_file()), None)
+    if path is None:
+        choices = ", ".join(sorted(path.stem for path in shipped.glob("*.json")))
+        raise UserError(f"zero={name} is neither a file nor one of {choices}")
+    return dict(read_json(path))
+
+
+def trl_arguments(kind: Any, config: Training, zero: dict[str, Any] | None, **ours: Any) -> Any:
+    if zero is not None:
+        _prepare_for_deepspeed(zero)
+    settings = {
+        "output_dir": str(config.out),
+        "seed": config.seed,
+        "deepspeed": zero,
+        "use_cpu": not torch.cuda.is_available(),
+        "report_to": ["wandb"] if _use_wandb(config) else [],
+        "run_name": f"{config.model.name}-{config.out.name}",
+        "activation_checkpointing": True,  # the trainer then turns it on and off per micro-step
+        "log_level_replica": "error",
+        "disable_tqdm": True,
+        "logging_nan_inf_filter": False,
+    }
+    try:
+        arguments = kind(
+            **settings | {key: value for key, value in config.trainer.items() if value is not None} | ours
+        )
+    except (TypeError, ValueError) as error:
+        raise UserError(f"trainer settings: {first_line(error)}") from None
+    arguments._n_gpu = min(arguments.n_gpu, 1)  # one process on a machine with several GPUs uses the first
+    return arguments
+
+
+def _prepare_for_deepspeed(zero: dict[str, Any]) -> None:
+    # DeepSpeed would trigger this on every collective.
+    warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+    if hardware.world_size() == 1:  # started without a launcher
+        alone = {
+            "RANK": "0",
+            "LOCAL_RANK": "0",
+            "WORLD_SIZE": "1",
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": "0",
+        }
+        os.environ.update(alone | dict(os.environ))
+    if not torch.cuda.is_available():
+        zero["zero_optimization"]["overlap_comm"] = False  # it needs CUDA streams
+        if os.environ.get("MASTER_ADDR") in ("127.0.0.1", "localhost"):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+        import deepspeed
+
+        deepspeed.ops.__compatible_ops__ = {}  # else it compiles a C++ extension that gloo does not need
+        deepspeed.init_distributed("gloo", verbose=False)
+
+
+def _use_wandb(config: Training) -> bool:
+    logged_in = "WANDB_API_KEY" in os.environ
+    with suppress(OSError, netrc.NetrcParseError):
+        logged_in |= "api.wandb.ai" in netrc.netrc().hosts
+    if not (logged_in if config.wandb is None else config.wandb):
+        return False
+    if not logged_in and os.environ.get("WANDB_MODE") not in ("offline", "disabled"):
+        raise UserError("wandb=true, but you are not logged in; run `wandb login`, or set WANDB_MODE=offline")
+    run_id = digest(str(config.out), config.trainer, config.seed)[:16]
+    defaults = {"PROJECT": "eft", "DIR": str(config.out), "RUN_ID": run_id, "RESUME": "allow"}
+    os.environ.update({f"WANDB_{key}": value for key, value in defaults.items()} | dict(os.environ))
+    return True

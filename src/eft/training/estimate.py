@@ -1,0 +1,76 @@
+"""What a job will cost: tokens, FLOPs, memory and time."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from eft.errors import UserError
+from eft.paths import usable_cores
+from eft.terminal import say, show_table
+from eft.training import hardware
+from eft.training.hardware import GB
+from eft.training.job import Job
+from eft.training.memory import layer_types
+from eft.training.samples import Pair, Samples
+
+_ASSUMED_MFU = 0.35
+_ASSUMED_CPU_FLOPS = 1e11  # per core; only good for telling minutes from days
+
+
+def forward_flops(architecture: Any, parameters: int, samples: Samples, pairs: Iterable[Pair]) -> float:
+    """Matrix products and causal attention of one forward pass. A backward pass costs twice as much."""
+    head = architecture.vocab_size * architecture.hidden_size
+    body = parameters - head * (1 if architecture.tie_word_embeddings else 2)
+    heads = architecture.num_attention_heads
+    width = heads * (getattr(architecture, "head_dim", None) or architecture.hidden_size // heads)
+    attention = width * layer_types(architecture).count("full_attention")
+    lengths = [(samples.length(pair), samples.reply_length(pair)) for pair in pairs]
+    return float(sum(2 * (body * tokens + head * reply + attention * tokens**2) for tokens, reply in lengths))
+
+
+def announce(job: Job) -> None:
+    """Print the plan. Outside a dry run, refuse a job that cannot fit."""
+    config, train, memory, layout = job.config, job.train, job.memory, job.layout
+    pairs = [(row, row) for step in job.steps for row in step]
+    recompute = memory.layers_to_recompute(job.longest, config.recompute)
+    needed = memory.needed(job.longest, recompute)
+    dropped = ", ".join(f"{count} {reason}" for reason, count in train.dropped.items())
+    sharding = "ZeRO-3" + " with offload" * layout.offload if layout.sharded else "not sharded"
+    rows = [
+        ("samples", f"{len(train.rows)} kept; dropped: {dropped}; {len(job.validation.rows)} for validation"),
+        (
+            "tokens",
+            f"{sum(map(train.length, pairs)):,}, of which {sum(map(train.reply_length, pairs)):,} in replies",
+        ),
+        ("steps", f"{len(job.steps)}, of {config.batch_size} samples"),
+        ("ranks", f"{layout.ranks}, {sharding}, {'bf16' if layout.bf16 else 'fp32'}"),
+        (
+            "memory per rank",
+            f"about {needed / GB:.1f} GB of {memory.budget / GB:.1f} GB, at {job.longest:,} tokens",
+        ),
+        ("recomputed", f"{recompute} of {len(memory.kept)} layers at that length"),
+    ]
+    if config.dry_run:
+        rows.append(("time", _time(job, pairs)))
+    show_table([job.stage.upper(), config.model.weights], rows)
+    say(hardware.describe_kernels("linear_attention" in layer_types(job.architecture)))
+    if needed > memory.budget:
+        advice = (
+            f"this needs about {needed / GB:.1f} GB per rank and the budget is {memory.budget / GB:.1f} GB; use "
+            "more GPUs, zero=zero3_offload, peft=lora or a lower model.max_length, or raise memory_gb="
+        )
+        if not config.dry_run:
+            raise UserError(advice)
+        say(f"It will not fit: {advice}.")
+
+
+def _time(job: Job, pairs: list[Pair]) -> str:
+    # KTO adds the reference's forward pass, and two passes over the KL pairs.
+    kl_share = min(getattr(job.config, "kl_pairs", 0) / job.config.batch_size, 1)
+    passes = (2 if job.layout.lora else 3) + (1 + 2 * kl_share if job.stage == "kto" else 0)
+    flops = passes * forward_flops(job.architecture, job.memory.parameters, job.train, pairs)
+    if peak := hardware.peak_flops() or (job.config.gpus and hardware.peak_flops("H200")):
+        gpu = "this GPU" if hardware.peak_flops() else "an H200"
+        hours = flops / (_ASSUMED_MFU * peak * job.layout.ranks) / 3600
+        return f"about {hours:.2g} h (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
+    hours = flops / (_ASSUMED_CPU_FLOPS * usable_cores()) / 3600
+    return f"about {hours:.2g} h on the CPU (a rough estimate); set gpus=8 memory_gb=126 to plan for 8×H200"

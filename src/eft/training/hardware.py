@@ -1,0 +1,107 @@
+"""The processes, devices and kernels of this job."""
+
+import os
+import resource
+from importlib import import_module
+
+import psutil
+import torch
+import torch.distributed as dist
+
+GB = 2**30
+INSTALL_KERNELS = 'pip install --no-build-isolation ".[kernels]"'
+
+_KERNELS = {"flash-attn": "flash_attn", "flash-linear-attention": "fla", "causal-conv1d": "causal_conv1d"}
+_PEAK_BF16_FLOPS = {
+    "H100 PCIe": 756e12,
+    "H100 NVL": 835e12,
+    "H200 NVL": 835e12,
+    "H100": 989e12,
+    "H200": 989e12,
+    "A100": 312e12,
+}  # dense; NVIDIA's data sheets
+
+
+def world_size() -> int:
+    return int(os.environ.get("WORLD_SIZE", "1"))
+
+
+def rank() -> int:
+    return int(os.environ.get("RANK", "0"))
+
+
+def device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
+    return torch.device("cpu")
+
+
+def has_fast_bf16() -> bool:
+    """Without the instructions for it, a CPU emulates bf16 many times slower than fp32."""
+    if torch.cuda.is_available():
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def kernels(has_delta_net: bool) -> dict[str, bool]:
+    """Each CUDA kernel that the model can use, and whether it loads."""
+    wanted = list(_KERNELS) if has_delta_net else ["flash-attn"]
+    return {name: torch.cuda.is_available() and _imports(_KERNELS[name]) for name in wanted}
+
+
+def attention(bf16: bool) -> str:
+    return "flash_attention_2" if bf16 and kernels(has_delta_net=False)["flash-attn"] else "sdpa"
+
+
+def describe_kernels(has_delta_net: bool) -> str:
+    if not torch.cuda.is_available():
+        return "Kernels: PyTorch's, on the CPU."
+    found = kernels(has_delta_net)
+    used, missing = ([name for name in found if found[name] is wanted] for wanted in (True, False))
+    advice = f" MISSING, so training is much slower: {', '.join(missing)}. Install with: {INSTALL_KERNELS}"
+    return f"Kernels: {', '.join(used) or 'none'}." + advice * bool(missing)
+
+
+def _imports(module: str) -> bool:
+    try:
+        import_module(module)
+    except Exception:  # a build for another torch fails with more than ImportError
+        return False
+    return True
+
+
+def memory_per_rank() -> float:
+    """Bytes that one rank may plan with, leaving room for fragmentation and the libraries' own buffers."""
+    if torch.cuda.is_available():
+        return 0.9 * torch.cuda.mem_get_info(device())[0]
+    return 0.8 * psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+
+
+def memory_outside_tensors() -> int:
+    """On the CPU, the interpreter and its libraries share the budget with the tensors."""
+    return 0 if torch.cuda.is_available() else psutil.Process().memory_info().rss
+
+
+def peak_memory() -> int:
+    if torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
+def peak_flops(name: str | None = None) -> float | None:
+    """For the named GPU or this one. None where unknown, since an MFU would then mislead."""
+    name = name or (torch.cuda.get_device_name() if torch.cuda.is_available() else "")
+    return next((flops for model, flops in _PEAK_BF16_FLOPS.items() if model in name), None)
+
+
+def over_ranks(values: list[float], largest: bool = False) -> list[float]:
+    """The sum, or the largest, of each value over all ranks. Every rank must call it."""
+    if world_size() == 1:
+        return values
+    tensor = torch.tensor(values, dtype=torch.float64, device=device())
+    dist.all_reduce(tensor, dist.ReduceOp.MAX if largest else dist.ReduceOp.SUM)
+    return tensor.tolist()
+
+
+def wait_for_ranks() -> None:
+    over_ranks([0.0])

@@ -1,0 +1,198 @@
+"""Everything about a training run that is known before any weights are loaded."""
+
+import copy
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig, set_seed
+
+from eft.checkpoints import Provenance, hash_weights, layers
+from eft.config import Training
+from eft.data.prepared import Prepared
+from eft.errors import UserError
+from eft.runs import open_run
+from eft.training import arguments, hardware, resume
+from eft.training.chat import load_tokenizer, set_default_thinking
+from eft.training.memory import Layout, MemoryPlan, plan_memory
+from eft.training.models import load_model, model_folder
+from eft.training.samples import Samples, load_samples
+from eft.training.schedule import plan_steps
+
+MODEL = "model"
+
+# Settings that cannot change the result, so a run may resume with others.
+_FREE_TO_CHANGE: Any = {
+    **dict.fromkeys("out data micro_batch_tokens memory_gb recompute zero wandb dry_run gpus".split(), True),
+    "trainer": {"save_steps", "save_total_limit", "logging_steps", "eval_steps"},
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    stage: str
+    config: Training
+    data: Prepared
+    folder: Path  # of the weights to start from
+    architecture: Any
+    tokenizer: Any
+    train: Samples
+    validation: Samples
+    steps: list[list[int]]
+    layout: Layout
+    memory: MemoryPlan
+    zero: dict[str, Any] | None
+
+    @classmethod
+    def plan(cls, stage: str, config: Training, data: Prepared, kind: Any) -> "Job":
+        """`kind` is the class of TRL's config for the stage."""
+        arguments.check_trainer_keys(kind, config.trainer)
+        tasks = data.training_tasks(config.num_tasks, config.seed)
+        folder = model_folder(config.model.weights, with_weights=not config.dry_run)
+        architecture, tokenizer = (
+            AutoConfig.from_pretrained(layers(folder)[0]).get_text_config(),
+            load_tokenizer(folder),
+        )
+
+        limit = config.trainer["max_length"] or config.model.max_length
+        train = load_samples(data, stage, "train", tokenizer, limit, tasks)
+        if not train.rows:
+            raise UserError(
+                f"no samples are left: {train.dropped['too_long']} are longer than {limit} tokens, and samples "
+                "are never truncated; raise model.max_length"
+            )
+        validation = load_samples(data, stage, "validation", tokenizer, limit)
+        del validation.rows[config.validation_samples :]
+        set_default_thinking(tokenizer, bool(train.column("thinking")[train.rows].mean() >= 0.5))
+
+        layout, zero = _layout(config)
+        budget = config.memory_gb * hardware.GB if config.memory_gb else hardware.memory_per_rank()
+        memory = plan_memory(architecture, layout, budget)
+        steps = _steps(config, train)
+        return cls(
+            stage,
+            config,
+            data,
+            folder,
+            architecture,
+            tokenizer,
+            train,
+            validation,
+            steps,
+            layout,
+            memory,
+            zero,
+        )
+
+    @cached_property
+    def weights_hash(self) -> str:
+        return hash_weights(self.folder)
+
+    @property
+    def longest(self) -> int:
+        """The most tokens in any micro-batch."""
+        lengths = [self.train.length((row, row)) for step in self.steps for row in step]
+        return max(max(lengths), min(self.config.micro_batch_tokens, max(lengths) * self.config.batch_size))
+
+    def arguments(self, kind: Any, **stage_settings: Any) -> Any:
+        """TRL's config. Making it joins the ranks, and has the next model load sharded."""
+        zero = copy.deepcopy(self.zero)
+        if zero is not None and self.memory.keep_gathered:
+            zero["zero_optimization"]["stage3_param_persistence_threshold"] = self.memory.parameters
+        if zero is not None and resume.needs_conversion(resume.latest(self.config.out), self.layout):
+            zero["checkpoint"] = {"load_universal": True}
+        return arguments.trl_arguments(
+            kind,
+            self.config,
+            zero,
+            max_steps=len(self.steps),
+            bf16=self.layout.bf16,
+            eval_strategy="steps" if self.validation.rows else "no",
+            save_total_limit=None,  # `resume.writing` prunes
+            **stage_settings,
+        )
+
+    def load_model(self) -> Any:
+        set_seed(self.config.seed)
+        return load_model(
+            self.folder, self.layout.dtype, self.layout.lora, hardware.attention(self.layout.bf16)
+        )
+
+    def provenance(self) -> Provenance:
+        weights = self.config.model.weights
+        start = str(self.folder) if Path(weights).expanduser().exists() else weights
+        before = Provenance.read(self.folder) or Provenance(self.config.model.export_name, start)
+        seen = sorted({row for step in self.steps for row in step})
+        tasks = sorted(set(self.train.column("task")[seen].tolist()))
+        stage = {
+            "stage": self.stage,
+            "samples": len(seen),
+            "steps": len(self.steps),
+            "batch_size": self.config.batch_size,
+            "learning_rate": self.config.trainer["learning_rate"],
+            "lora": self.layout.lora is not None,
+            "sources": self.data.summary["sources"],
+        }
+        suffix = "-KTO" if self.stage == "kto" and not before.name.endswith("-KTO") else ""
+        return Provenance(
+            name=before.name + suffix,
+            base=before.base,
+            stages=[*before.stages, stage],
+            tasks=sorted({*before.tasks, *tasks}),
+            held_out_included=sorted({*before.held_out_included, *self.data.held_out_among(tasks)}),
+        )
+
+    @contextmanager
+    def output(self) -> Iterator[bool]:
+        """Hold the output folder, on the first rank. Yields whether the run is still to do."""
+        out = self.config.out
+        with ExitStack() as stack:
+            run = None
+            if hardware.rank() == 0:
+                settings = self.config.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
+                inputs = {"data": self.train.key, "weights": self.weights_hash}
+                run = stack.enter_context(open_run(out, self.stage, settings, inputs))
+                if not run.finished:
+                    run.start()
+            (finished,) = hardware.over_ranks([float(run is not None and run.finished)])
+            try:
+                yield not finished
+            except Exception:
+                if run and not any(
+                    entry.name[0] != "." for entry in out.iterdir() if entry.name != "run.json"
+                ):
+                    run.abandon()
+                raise
+            if run:
+                run.finish()
+
+
+def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
+    zero = arguments.zero_config(config.zero)
+    offload = zero["zero_optimization"].get("offload_optimizer", {}).get("device", "none") != "none"
+    ranks = config.gpus if config.dry_run and config.gpus else hardware.world_size()
+    resumes_sharded = resume.zero_ranks(resume.latest(config.out)) is not None
+    sharded = ranks > 1 or offload or arguments.launched_with_zero() or resumes_sharded
+    for_gpus = config.dry_run and config.gpus is not None
+    choices = (config.trainer["bf16"], config.model.bf16, for_gpus or hardware.has_fast_bf16())
+    bf16 = next(choice for choice in choices if choice is not None)
+    layout = Layout(ranks, sharded, offload, bf16, config.lora if config.peft else None)
+    return layout, zero if sharded else None
+
+
+def _steps(config: Training, train: Samples) -> list[list[int]]:
+    settings = config.trainer
+    per_epoch = math.ceil(len(train.rows) / config.batch_size)
+    steps = (
+        settings["max_steps"]
+        if settings["max_steps"] > 0
+        else math.ceil(settings["num_train_epochs"] * per_epoch)
+    )
+    if steps < 1:
+        raise UserError("trainer.num_train_epochs or trainer.max_steps must be positive")
+    seed = None if settings.get("train_sampling_strategy") == "sequential" else config.seed
+    return plan_steps(train.rows, lambda row: train.length((row, row)), config.batch_size, steps, seed)

@@ -1,0 +1,133 @@
+"""How much memory a rank needs, and so how many layers must be recomputed. Needs the config, not the weights."""
+
+import copy
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import torch
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+
+from eft.config import Lora
+from eft.training import hardware
+from eft.training.models import add_adapter
+
+_PROBE_TOKENS = (64, 192)
+_WORKING_LAYERS = 2  # a layer being recomputed, and its gradients
+_OPTIMISER_GROUP = 1e9  # sub_group_size in launch/deepspeed: parameters updated at once
+_GATHERED_SHARE = 0.1  # of the budget; up to this, keeping parameters gathered costs less than gathering them
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the job holds the model."""
+
+    ranks: int
+    sharded: bool
+    offload: bool
+    bf16: bool
+    lora: Lora | None
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Weights that the optimiser updates in place stay fp32: bf16 would round most updates away.
+
+        ZeRO-3 keeps fp32 masters of its own, and so does an adapter.
+        """
+        return torch.bfloat16 if self.bf16 and (self.sharded or self.lora) else torch.float32
+
+
+@dataclass(frozen=True)
+class MemoryPlan:
+    budget: float
+    fixed: float  # weights, gradients, optimiser state and buffers
+    kept: tuple[float, ...]  # bytes per token that each layer keeps for the backward pass
+    recomputed: float  # the same for a layer that is recomputed: its input
+    keep_gathered: bool
+    parameters: int
+
+    def needed(self, tokens: int, recompute: int) -> float:
+        per_token = (
+            sum(self.kept[recompute:]) + recompute * self.recomputed + _WORKING_LAYERS * max(self.kept)
+        )
+        return self.fixed + tokens * per_token
+
+    def layers_to_recompute(self, tokens: int, mode: str = "auto") -> int:
+        """As few as the budget allows."""
+        layers = len(self.kept)
+        if mode != "auto":
+            return layers if mode == "all" else 0
+        return next((count for count in range(layers) if self.needed(tokens, count) <= self.budget), layers)
+
+
+def plan_memory(config: Any, layout: Layout, budget: float) -> MemoryPlan:
+    with torch.device("meta"):
+        model = _build(config, layout)
+    total = sum(parameter.numel() for parameter in model.parameters())
+    trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
+    width, head = layout.dtype.itemsize, config.vocab_size * config.hidden_size
+    keep_gathered = layout.sharded and total * width <= _GATHERED_SHARE * budget
+    if layout.sharded:
+        # Per trained parameter: a master weight, two Adam moments and the accumulated gradient, all fp32.
+        state = 0 if layout.offload else 16 * trained / layout.ranks
+        update = 0 if layout.offload else 4 * min(trained / layout.ranks, _OPTIMISER_GROUP)
+        gathered = width * (total if keep_gathered else min(total, 2 * head))
+        fixed = width * total / layout.ranks + state + update + gathered
+    else:
+        autocast_copies = 2 * total if layout.bf16 and width == 4 else 0
+        fixed = width * (total - trained) + 16 * trained + autocast_copies
+    head_gradients = 0 if layout.lora else (4 + 2 * width) * head
+    kept = _kept_per_token(config, layout)
+    fixed += head_gradients + hardware.memory_outside_tensors()
+    return MemoryPlan(budget, fixed, kept, width * config.hidden_size, keep_gathered, total)
+
+
+def layer_types(config: Any) -> list[str]:
+    return list(getattr(config, "layer_types", None) or ["full_attention"] * config.num_hidden_layers)
+
+
+def _build(config: Any, layout: Layout) -> Any:
+    model = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)](config)
+    return add_adapter(model, layout.lora) if layout.lora else model
+
+
+def _kept_per_token(config: Any, layout: Layout) -> tuple[float, ...]:
+    """Measured on one real layer of each type, so it holds for whichever kernels are in use."""
+    types = layer_types(config)
+    probe = copy.deepcopy(config)
+    probe.update({"vocab_size": 8, "pad_token_id": None, "num_hidden_layers": len(set(types))})
+    probe.layer_types = sorted(set(types))
+    probe._attn_implementation = hardware.attention(layout.bf16)
+    with torch.device("meta"):
+        model = _build(probe, layout).to(layout.dtype)
+    model.to_empty(device=hardware.device())
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data.zero_()
+    short, long = (_saved_bytes(model, tokens, layout) for tokens in _PROBE_TOKENS)
+    slope = [(b - a) / (_PROBE_TOKENS[1] - _PROBE_TOKENS[0]) for a, b in zip(short, long, strict=True)]
+    return tuple(slope[probe.layer_types.index(kind)] for kind in types)
+
+
+def _saved_bytes(model: Any, tokens: int, layout: Layout) -> list[int]:
+    """What autograd saves in each layer of `model`."""
+    storages: dict[int, int] = {}
+    totals = [0]
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    layers = model.get_decoder().layers
+    hooks = [
+        layer.register_forward_hook(lambda *_: totals.append(sum(storages.values()))) for layer in layers
+    ]
+    device = hardware.device()
+    inputs = torch.zeros(
+        1, tokens, model.config.hidden_size, dtype=layout.dtype, device=device, requires_grad=True
+    )
+    autocast = torch.autocast(device.type, torch.bfloat16, enabled=layout.bf16 and not layout.sharded)
+    with autocast, torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        model.get_decoder()(inputs_embeds=inputs, use_cache=False)
+    for hook in hooks:
+        hook.remove()
+    return [after - before for before, after in pairwise(totals)]

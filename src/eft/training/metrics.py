@@ -1,0 +1,49 @@
+"""metrics.jsonl, and the speed figures that go into it."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+
+from eft.runs import append_line, recover_lines, write_text
+from eft.training import hardware
+from eft.training.estimate import forward_flops
+from eft.training.job import Job
+
+
+class Metrics:
+    def __init__(self, job: Job, first_step: int) -> None:
+        """Lines after `first_step` belong to steps that are about to be redone, and are removed."""
+        self._job, self._path = job, job.config.out / "metrics.jsonl"
+        self._since_last_line: defaultdict[str, float] = defaultdict(float)
+        if hardware.rank() == 0 and self._path.exists():
+            rows = [row for row in recover_lines(self._path) if row["step"] <= first_step]
+            write_text(self._path, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def start_step(self) -> None:
+        self._started = time.perf_counter()
+
+    def end_step(self, rows: list[int]) -> None:
+        job, counted, pairs = self._job, self._since_last_line, [(row, row) for row in rows]
+        counted["seconds"] += time.perf_counter() - self._started
+        counted["steps"] += 1
+        counted["tokens"] += sum(map(job.train.length, pairs))
+        counted["flops"] += 3 * forward_flops(job.architecture, job.memory.parameters, job.train, pairs)
+
+    def speed(self, step: int) -> dict[str, float]:
+        """Real tokens only, and without the time spent on validation and saving. Every rank must call it."""
+        job, counted, peak = self._job, self._since_last_line, hardware.peak_flops()
+        speed = {
+            "tokens": counted["tokens"],
+            "tokens_per_second": counted["tokens"] / counted["seconds"],
+            "memory_gb": hardware.over_ranks([hardware.peak_memory() / hardware.GB], largest=True)[0],
+            "eta_seconds": counted["seconds"] / counted["steps"] * (len(job.steps) - step),
+        }
+        if peak and not job.layout.lora:
+            speed["mfu"] = counted["flops"] / counted["seconds"] / (peak * job.layout.ranks)
+        counted.clear()
+        return speed
+
+    def write(self, step: int, values: Mapping[str, float]) -> None:
+        if hardware.rank() == 0:
+            append_line(self._path, json.dumps({"step": step, **values}))

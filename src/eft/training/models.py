@@ -1,0 +1,91 @@
+"""Loads a model for training or generation, and gives it a head that scores replies only."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoModelForCausalLM
+from transformers.utils import logging
+from trl.kernels import ChunkedLogProbFunction
+
+from eft.checkpoints import TINY, layers, locate
+from eft.config import Lora
+from eft.errors import UserError
+from eft.training import hardware
+from eft.training.tiny import tiny_folder
+
+_VOCABULARY_CHUNK = 8192
+_LOGIT_RESCALING = ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier")
+
+
+def model_folder(weights: str, with_weights: bool = True) -> Path:
+    logging.disable_progress_bar()
+    if not torch.cuda.is_available():
+        logging.set_verbosity_error()  # it would warn that the CUDA kernels are missing
+    return tiny_folder() if weights == TINY else locate(weights, with_weights)
+
+
+def load_model(
+    folder: Path, dtype: torch.dtype, lora: Lora | None = None, attention: str | None = None
+) -> Any:
+    """The text model. With `lora`, only an adapter trains: the folder's own if it is one, else a new one."""
+    base, *adapters = layers(folder)
+    model, found = AutoModelForCausalLM.from_pretrained(
+        base,
+        dtype=dtype,
+        attn_implementation=attention or hardware.attention(bf16=dtype == torch.bfloat16),
+        output_loading_info=True,
+    )
+    if found["missing_keys"]:
+        raise UserError(f"{base} lacks weights, such as {min(found['missing_keys'])}")
+    if adapters:
+        model = PeftModel.from_pretrained(model, adapters[0], is_trainable=lora is not None)
+        return model if lora else model.merge_and_unload().requires_grad_()
+    return add_adapter(model, lora) if lora else model
+
+
+def add_adapter(model: Any, lora: Lora) -> Any:
+    config = LoraConfig(
+        r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
+    )
+    return get_peft_model(model, config)
+
+
+def causal_lm(model: Any) -> Any:
+    return model.get_base_model() if isinstance(model, PeftModel) else model
+
+
+def score_replies_only(model: Any) -> None:
+    """Turn `model(input_ids, in_reply)` into each row's log-probability of its reply.
+
+    Rows are padded on the right, which a causal model cannot see, so there is no mask and no state passes
+    between samples. The head runs on reply tokens alone and in tiles: no tokens × vocabulary tensor exists.
+    """
+    if rescaled := [
+        key for key in _LOGIT_RESCALING if getattr(causal_lm(model).config, key, None) not in (None, 1)
+    ]:
+        raise UserError(f"models that set {rescaled[0]} are not supported")
+    backbone, head = causal_lm(model).base_model, causal_lm(model).get_output_embeddings()
+
+    def token_log_probs(hidden: torch.Tensor, targets: torch.Tensor) -> Any:
+        return ChunkedLogProbFunction.apply(
+            hidden, head.weight, head.bias, targets, 1.0, _VOCABULARY_CHUNK, None, 1.0, ()
+        )[0]
+
+    def forward(input_ids: torch.Tensor, in_reply: torch.Tensor) -> torch.Tensor:
+        hidden = backbone(input_ids=input_ids, use_cache=False).last_hidden_state
+        predicts = in_reply[:, 1:]
+        log_probs = head(hidden[:, :-1][predicts], input_ids[:, 1:][predicts])
+        total: torch.Tensor = (
+            log_probs.new_zeros(predicts.shape).masked_scatter(predicts, log_probs).sum(dim=1)
+        )
+        return total
+
+    # Through the head's own call, ZeRO-3 gathers and prefetches its weight like any other.
+    head.forward, model.forward = token_log_probs, forward
+
+
+def recompute_first(model: Any, count: int) -> None:
+    for number, layer in enumerate(causal_lm(model).base_model.layers):
+        layer.gradient_checkpointing = number < count

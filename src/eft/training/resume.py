@@ -1,0 +1,71 @@
+"""Training checkpoints: which are whole, which to prune, and moving one to another number of ranks."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from eft.errors import UserError
+from eft.runs import read_json, write_json
+from eft.terminal import say
+from eft.training import hardware
+from eft.training.memory import Layout
+
+_WHOLE = "whole.json"
+
+
+def step_of(checkpoint: Path | None) -> int:
+    return int(checkpoint.name.removeprefix("checkpoint-")) if checkpoint else 0
+
+
+def latest(out: Path) -> Path | None:
+    return max(_whole(out), key=step_of, default=None)
+
+
+def _whole(out: Path) -> list[Path]:
+    return sorted((marker.parent for marker in out.glob(f"checkpoint-*/{_WHOLE}")), key=step_of)
+
+
+@contextmanager
+def writing(checkpoint: Path, layout: Layout, keep: int | None) -> Iterator[None]:
+    """Mark the checkpoint whole once every rank has written its part, and only then prune older ones."""
+    if hardware.rank() == 0:
+        shutil.rmtree(checkpoint, ignore_errors=True)  # what a killed run left of it
+    hardware.wait_for_ranks()
+    yield
+    hardware.wait_for_ranks()
+    if hardware.rank() == 0:
+        write_json(checkpoint / _WHOLE, {"zero_ranks": layout.ranks if layout.sharded else None})
+        for old in _whole(checkpoint.parent)[: -keep if keep else 0]:
+            (old / _WHOLE).unlink()
+            shutil.rmtree(old)
+    hardware.wait_for_ranks()
+
+
+def zero_ranks(checkpoint: Path | None) -> int | None:
+    """How many ZeRO-3 ranks wrote the checkpoint; None if it is not sharded."""
+    return read_json(checkpoint / _WHOLE)["zero_ranks"] if checkpoint else None
+
+
+def needs_conversion(checkpoint: Path | None, layout: Layout) -> bool:
+    saved = zero_ranks(checkpoint)
+    if checkpoint and saved is None and layout.sharded:
+        raise UserError(f"{checkpoint} was saved without ZeRO-3; resume it with one process")
+    return saved not in (None, layout.ranks)
+
+
+def convert(checkpoint: Path) -> None:
+    """Add DeepSpeed's universal form to the checkpoint, which any number of ranks can load."""
+    if hardware.rank() == 0 and not (checkpoint / "latest_universal").exists():
+        say(f"Converting {checkpoint} for {hardware.world_size()} rank(s)")
+        source = checkpoint / (checkpoint / "latest").read_text().strip()
+        folders = ["--input_folder", str(source), "--output_folder", str(checkpoint / "universal")]
+        command = [sys.executable, "-m", "deepspeed.checkpoint.ds_to_universal", *folders]
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode:
+            raise UserError(
+                f"DeepSpeed could not convert {checkpoint}: {done.stderr.strip().splitlines()[-1]}"
+            )
+    hardware.wait_for_ranks()

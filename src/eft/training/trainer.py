@@ -1,0 +1,146 @@
+"""What our SFT and KTO trainers change in TRL's: how a step is run, logged, saved and stopped."""
+
+import math
+import shutil
+import signal
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader
+from transformers import PrinterCallback, Trainer
+
+from eft.errors import UserError
+from eft.terminal import progress, say
+from eft.training import hardware, resume
+from eft.training.job import MODEL, Job
+from eft.training.metrics import Metrics
+from eft.training.models import score_replies_only
+from eft.training.passes import Passes, Terminated
+from eft.training.samples import Samples
+
+
+class StepTrainer(Trainer):
+    """Goes before one of TRL's trainers, which then sees a whole optimiser step as one batch.
+
+    A step's number of micro-steps depends on its samples' lengths, so `training_step` accumulates by itself.
+    """
+
+    def __init__(self, job: Job, args: Any) -> None:
+        self.job, self._terminated = job, False
+        self._checkpoint = resume.latest(job.config.out)
+        self._metrics_file = Metrics(job, resume.step_of(self._checkpoint))
+        super().__init__(
+            model=job.load_model(),
+            args=args,
+            train_dataset=job.train.dataset,
+            eval_dataset=job.validation.dataset if job.validation.rows else None,
+            processing_class=job.tokenizer,
+        )
+        self.remove_callback(PrinterCallback)
+        score_replies_only(self.model)
+
+    def batch_metrics(self, samples: Samples, rows: Sequence[int]) -> dict[str, float]:
+        """Run a batch through `self.passes`. The result has its `loss`, and covers all ranks."""
+        raise NotImplementedError
+
+    def before_first_step(self) -> None:
+        """Called once the model is sharded."""
+
+    def fit(self) -> None:
+        """Train, from the last whole checkpoint if there is one, and save the model."""
+        if self._checkpoint:
+            say(f"Resuming from {self._checkpoint}")
+            if resume.needs_conversion(self._checkpoint, self.job.layout):
+                resume.convert(self._checkpoint)
+        previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
+        try:
+            self.train(resume_from_checkpoint=self._checkpoint and str(self._checkpoint))
+        except Terminated:
+            if self.state.global_step > resume.step_of(self._checkpoint):
+                self._save_checkpoint(self.model_wrapped, None)
+            raise UserError(
+                f"stopped by SIGTERM after step {self.state.global_step}; the same command resumes"
+            ) from None
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+        whole, partial = self.job.config.out / MODEL, self.job.config.out / f".{MODEL}"
+        self.save_model(str(partial))
+        if hardware.rank() == 0:
+            self.job.provenance().write(partial)
+            (partial / "training_args.bin").unlink()  # a pickle that nothing reads
+            shutil.rmtree(whole, ignore_errors=True)
+            partial.rename(whole)
+        hardware.wait_for_ranks()
+
+    def get_train_dataloader(self) -> Any:
+        steps: Any = range(len(self.job.steps))
+        return DataLoader(steps, collate_fn=lambda batch: {"step": batch[0]})
+
+    def training_step(
+        self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None
+    ) -> torch.Tensor:
+        self._metrics_file.start_step()
+        model.train()
+        self._last = self.batch_metrics(self.job.train, self.job.steps[inputs["step"]])
+        if self.job.layout.sharded:
+            model.step()  # ZeRO-3 skips the update when the gradient's norm is not finite
+            if model.optimizer.overflow:
+                raise self._not_finite()
+        return torch.tensor(self._last["loss"], device=self.args.device)
+
+    def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        self.model_wrapped.eval()
+        with torch.no_grad():
+            metrics = self.batch_metrics(self.job.validation, self.job.validation.rows)
+        metrics = {f"eval_{key}": value for key, value in metrics.items()}
+        self.log(metrics)
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            logs.update(self._last | logs | self._metrics_file.speed(self.state.global_step))
+        super().log(logs, start_time)
+        if logs.keys() & {"loss", "eval_loss"}:
+            self._metrics_file.write(self.state.global_step, logs)
+
+    def _run_epoch(self, **kwargs: Any) -> None:
+        """The trainer's one "epoch" is the job's whole list of steps."""
+        self.passes = Passes(self.job, self.model, self.model_wrapped, lambda: self._terminated)
+        self.before_first_step()
+        self._steps_seen = self.state.global_step
+        with progress(self.job.stage.upper(), len(self.job.steps), self._steps_seen) as self._advance:
+            super()._run_epoch(**kwargs)
+
+    def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
+        """Without ZeRO-3, this is the last call before the update."""
+        norm = float(super()._get_grad_norm(model, grad_norm))
+        if not math.isfinite(norm):
+            raise self._not_finite()
+        return norm
+
+    def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
+        job, step = self.job, self.state.global_step
+        if step > self._steps_seen:
+            self._steps_seen = step
+            self._metrics_file.end_step(job.steps[step - 1])
+            self._advance(note=f"loss {self._last['loss']:.3f}")
+        self.state.epoch = step / math.ceil(len(job.train.rows) / job.config.batch_size)
+        if step == len(job.steps):
+            self.control.should_save = False  # the model itself is about to be saved
+        super()._maybe_log_save_evaluate(*args, **kwargs)
+
+    def _save_checkpoint(self, model: Any, trial: Any) -> None:
+        self._checkpoint = self.job.config.out / f"checkpoint-{self.state.global_step}"
+        with resume.writing(
+            self._checkpoint, self.job.layout, keep=self.job.config.trainer["save_total_limit"]
+        ):
+            Trainer._save_checkpoint(self, model, trial)  # TRL's would also write a model card
+
+    def _not_finite(self) -> UserError:
+        intact = f"; {self._checkpoint} is intact" if self._checkpoint else ""
+        return UserError(
+            f"the gradient of step {self.state.global_step + 1} is not finite, so training stopped before the "
+            f"update{intact}; try a lower trainer.learning_rate"
+        )
