@@ -29,6 +29,7 @@ STAGES = {
     "eval": ("eval/heldout.py", "Search on held-out tasks"),
     "score": ("eval/score.py", "Score one program"),
     "report": ("eval/report.py", "Compare evaluations"),
+    "sweep": ("launch/sweep.py", "Train and evaluate for several numbers of training tasks"),
     "pipeline": ("launch/pipeline.py", "Run an experiment's stages in order"),
 }
 
@@ -90,6 +91,8 @@ def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:
                 f"unknown {group} {choice!r}; choose from {', '.join(error.options or [])}"
             ) from None
         except (HydraException, OmegaConfBaseException) as error:
+            if unchosen := re.match(r"You must specify '(\w+)'", str(error)):
+                raise UserError(f"set {unchosen[1]}= to one of {', '.join(_choices(unchosen[1]))}") from None
             if unknown := re.match(r"Could not override '(.+?)'", str(error)):
                 raise UserError(_unknown_key(stage, unknown[1])) from None
             raise UserError(first_line(error)) from None
@@ -134,12 +137,13 @@ def _help(stage: str) -> str:
     text = (conf / f"{stage}.yaml").read_text()
     shared = [(conf / f"{name}.yaml").read_text() for name in re.findall(r"^  - (_\w+[a-z])$", text, re.M)]
     text = "\n".join([text, *shared])
-    groups = [
-        f"{group}= {' | '.join(sorted(path.stem for path in (conf / group).glob('*.yaml')))}"
-        for group in re.findall(r"^  - (\w+):", text, re.M)
-    ]
+    groups = [f"{group}= {' | '.join(_choices(group))}" for group in re.findall(r"^  - (\w+):", text, re.M)]
     keys = re.sub(r"^defaults:\n(  - .*\n)+\n?", "", text, flags=re.M)
     return "\n".join([f"usage: eft {stage} [key=value ...]\n\n{STAGES[stage][1]}.\n", keys, *groups])
+
+
+def _choices(group: str) -> list[str]:
+    return sorted(path.stem for path in (RECIPE / "conf" / group).glob("*.yaml"))
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

@@ -50,6 +50,7 @@ class Training(Settings):
     out: UserPath
     batch_size: PositiveInt
     num_tasks: PositiveInt | None
+    token_budget: PositiveInt | None
     validation_samples: NonNegativeInt
     seed: NonNegativeInt
     micro_batch_tokens: PositiveInt

@@ -46,6 +46,7 @@ class Transition:
     domain: str | None = None
     error: str | None = None  # why the reply gave no child
     feedback: Mapping[str, str] = field(default_factory=dict)  # what the child's evaluation said
+    drawing: Mapping[str, Any] | None = None  # the child's solution, where it suits a picture
 
     def to_json(self) -> str:
         return json.dumps({"eft_transition": JOURNAL_FORMAT, **vars(self), "reply": vars(self.reply)})

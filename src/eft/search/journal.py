@@ -7,7 +7,7 @@ from eft.errors import UserError
 from eft.records import Reply, Transition
 from eft.runs import append_line, recover_lines
 
-TRANSITIONS = "transitions.jsonl"
+TRANSITIONS, RESULTS = "transitions.jsonl", "results.json"
 
 
 class Journal:

@@ -1,9 +1,9 @@
 """One search: a task, a seed and a budget of attempts."""
 
 import asyncio
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from eft.config import Searching
@@ -15,6 +15,7 @@ from eft.sandbox.client import Sandbox
 from eft.search.journal import Journal
 from eft.search.mutator import Mutator, Request
 from eft.search.population import Population, Proposal
+from eft.search.tally import Tally
 from eft.tasks.task import Evaluation, Task
 
 _SUFFIXES = {"python": ".py", "cpp": ".cpp"}
@@ -30,13 +31,12 @@ class SearchLoop:
     mutator: Mutator
     sandbox: Sandbox
     on_attempt: Callable[[Transition], None]
-    _outcomes: Counter[str] = field(default_factory=Counter)
 
     def __post_init__(self) -> None:
         self._name = f"{self.task.name}/seed-{self.seed}"
         self._journal = Journal(self.config.out / self._name)
         self._population = Population(self.task, self.initial, self.config.search, self.seed)
-        self._best, self._best_code = self.initial, self.task.program
+        self._tally = Tally(self.task.program, self.initial)
 
     async def run(self) -> dict[str, Any]:
         """Keep one attempt in flight per island, and file the results in order.
@@ -53,17 +53,9 @@ class SearchLoop:
                     oldest, attempt = in_flight.popleft()
                     self._commit(oldest, await attempt)
         self._journal.close()
-        write_text(
-            self._journal.path.with_name("best" + _SUFFIXES.get(self.task.language, ".txt")), self._best_code
-        )
-        return {
-            "task": self.task.name,
-            "seed": self.seed,
-            "attempts": self._outcomes.total(),
-            "best": self._best.value,
-            "initial": self.initial.value,
-            "outcomes": {name: self._outcomes[name] for name in ("imp", "nc", "reg", "invalid")},
-        }
+        best = self._journal.path.with_name("best" + _SUFFIXES.get(self.task.language, ".txt"))
+        write_text(best, self._tally.best_code)
+        return {"task": self.task.name, "seed": self.seed, **self._tally.result()}
 
     async def _attempt(self, proposal: Proposal) -> Transition:
         if done := self._journal.done.pop(proposal.iteration, None):
@@ -100,6 +92,7 @@ class SearchLoop:
             domain=self.task.domain,
             error=error,
             feedback=evaluation.feedback,
+            drawing=evaluation.drawing,
         )
 
     async def _reply(self, proposal: Proposal) -> Reply:
@@ -124,10 +117,8 @@ class SearchLoop:
     def _commit(self, proposal: Proposal, transition: Transition) -> None:
         if proposal.iteration > self._journal.replayed:
             self._journal.save(transition)
-        evaluation, child = Evaluation(transition.child_metrics, transition.feedback), transition.child_code
-        if child is not None and child != proposal.parent.code:
-            self._population.add(proposal, child, self._child(proposal, transition.reply)[1], evaluation)
-            if evaluation.beats(self._best):
-                self._best, self._best_code = evaluation, child
-        self._outcomes["invalid" if evaluation.value is None else transition.label()] += 1
+        evaluation = Evaluation(transition.child_metrics, transition.feedback, transition.drawing)
+        if transition.child_code not in (None, proposal.parent.code):
+            self._population.add(proposal, *self._child(proposal, transition.reply), evaluation)
+        self._tally.add(transition, evaluation)
         self.on_attempt(transition)

@@ -11,12 +11,12 @@ from eft.errors import UserError
 from eft.records import Transition
 from eft.runs import FORMAT, open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
+from eft.search.journal import RESULTS
 from eft.search.loop import SearchLoop
 from eft.search.mutator import Mutator
 from eft.tasks.task import Evaluation, Task
 from eft.terminal import progress
 
-RESULTS = "results.json"
 OpenMutator = Callable[[Searching, Sandbox], AbstractAsyncContextManager[Mutator]]
 
 # Settings that cannot change a result. A restarted server may come back at another address.

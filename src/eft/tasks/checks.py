@@ -9,6 +9,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 MAX_LENGTH = 1_000_000
+_DRAWN_STEPS = 200
 
 
 class Invalid(Exception):
@@ -67,3 +68,10 @@ def unit_scale(array: Floats, name: str) -> Floats:
     require(largest > 0, f"{name} must not be all zero")
     scaled: Floats = array / largest
     return scaled
+
+
+def draw_steps(answer: Any) -> dict[str, Any]:
+    """A step function for the report, averaged down to a size that is cheap to journal."""
+    heights = unit_scale(np.array(solution(answer, 1), dtype=float), "the heights")
+    parts = np.array_split(heights, min(len(heights), _DRAWN_STEPS))
+    return {"steps": [round(float(part.mean()), 3) for part in parts]}

@@ -60,7 +60,8 @@ class _Judge:
             with np.errstate(all="ignore"):
                 value = np.float64(self.verifier["verify"](outcome.value, **self.variant.params))
                 ratio = value / self.variant.reference
-                return Evaluation.valid(float(value), float(ratio if self.maximize else 1 / ratio))
+                drawing = self.verifier["draw"](outcome.value) if "draw" in self.verifier else None
+                return Evaluation.valid(float(value), float(ratio if self.maximize else 1 / ratio), drawing)
         except Invalid as error:
             return Evaluation.invalid(str(error))
 

@@ -12,12 +12,13 @@ from eft.sandbox.client import Sandbox
 class Evaluation:
     metrics: Mapping[str, Any]  # OpenEvolve's form: a higher `combined_score` is better
     feedback: Mapping[str, str] = field(default_factory=dict)
+    drawing: Mapping[str, Any] | None = None
 
     @classmethod
-    def valid(cls, value: float, score: float) -> "Evaluation":
+    def valid(cls, value: float, score: float, drawing: Mapping[str, Any] | None = None) -> "Evaluation":
         if not (math.isfinite(value) and math.isfinite(score)):
             return cls.invalid("the objective is not finite")
-        return cls({"value": value, "combined_score": score})
+        return cls({"value": value, "combined_score": score}, drawing=drawing)
 
     @classmethod
     def invalid(cls, error: str, timed_out: bool = False, output: str = "") -> "Evaluation":
@@ -52,7 +53,8 @@ class Task:
     best_known: float | None
     version: str  # a hash of everything above and of the verifier
     evaluate: Callable[[str, Sandbox], Awaitable[Evaluation]]
+    third_party: bool = False  # scored by an evaluator that is not ours
 
     def describe(self) -> dict[str, Any]:
-        keys = ("domain", "maximize", "best_human", "best_known", "version")
+        keys = ("domain", "maximize", "best_human", "best_known", "version", "third_party")
         return {key: getattr(self, key) for key in keys}

@@ -31,8 +31,8 @@ def announce(job: Job) -> None:
     """Print the plan. Outside a dry run, refuse a job that cannot fit."""
     config, train, memory, layout = job.config, job.train, job.memory, job.layout
     pairs = [(row, row) for step in job.steps for row in step]
-    recompute = memory.layers_to_recompute(job.longest, config.recompute)
-    needed = memory.needed(job.longest, recompute)
+    recompute = memory.layers_to_recompute(job.largest_micro_batch, config.recompute)
+    needed = memory.needed(job.largest_micro_batch, recompute)
     dropped = ", ".join(f"{count} {reason}" for reason, count in train.dropped.items())
     sharding = "ZeRO-3" + " with offload" * layout.offload if layout.sharded else "not sharded"
     rows = [
@@ -45,7 +45,7 @@ def announce(job: Job) -> None:
         ("ranks", f"{layout.ranks}, {sharding}, {'bf16' if layout.bf16 else 'fp32'}"),
         (
             "memory per rank",
-            f"about {needed / GB:.1f} GB of {memory.budget / GB:.1f} GB, at {job.longest:,} tokens",
+            f"about {needed / GB:.1f} GB of {memory.budget / GB:.1f} GB, at {job.largest_micro_batch:,} tokens",
         ),
         ("recomputed", f"{recompute} of {len(memory.kept)} layers at that length"),
     ]

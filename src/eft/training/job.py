@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from eft.training.chat import load_tokenizer, set_default_thinking
 from eft.training.memory import Layout, MemoryPlan, plan_memory
 from eft.training.models import load_model, model_folder
 from eft.training.samples import Samples, load_samples
-from eft.training.schedule import plan_steps
+from eft.training.schedule import deal, endless_batches, longest_first, padded_size, within_budget
 
 MODEL = "model"
 
@@ -92,11 +93,12 @@ class Job:
     def weights_hash(self) -> str:
         return hash_weights(self.folder)
 
-    @property
-    def longest(self) -> int:
-        """The most tokens in any micro-batch."""
-        lengths = [self.train.length((row, row)) for step in self.steps for row in step]
-        return max(max(lengths), min(self.config.micro_batch_tokens, max(lengths) * self.config.batch_size))
+    @cached_property
+    def largest_micro_batch(self) -> int:
+        """In tokens."""
+        length, ranks, limit = self.train.length, self.layout.ranks, self.config.micro_batch_tokens
+        first = (deal([(row, row) for row in step], length, ranks, limit)[0][0] for step in self.steps)
+        return max(padded_size(batch, length) for batch in first)
 
     def arguments(self, kind: Any, **stage_settings: Any) -> Any:
         """TRL's config. Making it joins the ranks, and has the next model load sharded."""
@@ -185,14 +187,18 @@ def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
 
 
 def _steps(config: Training, train: Samples) -> list[list[int]]:
-    settings = config.trainer
-    per_epoch = math.ceil(len(train.rows) / config.batch_size)
-    steps = (
-        settings["max_steps"]
-        if settings["max_steps"] > 0
-        else math.ceil(settings["num_train_epochs"] * per_epoch)
-    )
-    if steps < 1:
-        raise UserError("trainer.num_train_epochs or trainer.max_steps must be positive")
+    def length(row: int) -> int:
+        return train.length((row, row))
+
+    settings, per_epoch = config.trainer, math.ceil(len(train.rows) / config.batch_size)
     seed = None if settings.get("train_sampling_strategy") == "sequential" else config.seed
-    return plan_steps(train.rows, lambda row: train.length((row, row)), config.batch_size, steps, seed)
+    batches = endless_batches(train.rows, config.batch_size, seed)
+    if settings["max_steps"] > 0:
+        steps = list(islice(batches, settings["max_steps"]))
+    elif config.token_budget:
+        steps = within_budget(batches, length, config.token_budget)
+    elif settings["num_train_epochs"] > 0:
+        steps = list(islice(batches, math.ceil(settings["num_train_epochs"] * per_epoch)))
+    else:
+        raise UserError("trainer.num_train_epochs or trainer.max_steps must be positive")
+    return steps if seed is None else longest_first(steps[:per_epoch], length) + steps[per_epoch:]

@@ -3,9 +3,8 @@
 The steps do not depend on the number of ranks, so neither does the gradient.
 """
 
-import math
-from collections.abc import Callable, Sequence
-from itertools import count, islice
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import TypeVar
 
 import numpy as np
@@ -15,29 +14,30 @@ Item = TypeVar("Item")
 _MAX_PADDING = 1.1
 
 
-def plan_steps(
-    rows: Sequence[int], length: Callable[[int], int], batch_size: int, steps: int, seed: int | None
-) -> list[list[int]]:
-    """`steps` global batches, over as many epochs as that takes. With no seed, the rows stay in order."""
-
-    def epoch(number: int) -> list[list[int]]:
+def endless_batches(rows: Sequence[int], batch_size: int, seed: int | None) -> Iterator[list[int]]:
+    """Global batches, epoch after epoch. With no seed, the rows stay in order."""
+    for epoch in count():
         order = (
-            list(rows) if seed is None else np.random.default_rng([seed, number]).permutation(rows).tolist()
+            list(rows) if seed is None else np.random.default_rng([seed, epoch]).permutation(rows).tolist()
         )
-        return [order[start : start + batch_size] for start in range(0, len(order), batch_size)]
+        yield from (order[start : start + batch_size] for start in range(0, len(order), batch_size))
 
-    batches = list(islice((batch for number in count() for batch in epoch(number)), steps))
-    if seed is not None:
-        # If memory is short, fail in the first minutes: the longest samples go first. The optimiser's state
-        # exists only after one step, hence two.
-        first_epoch = math.ceil(len(rows) / batch_size)
-        longest = sorted(range(min(first_epoch, steps)), key=lambda step: -max(map(length, batches[step])))[
-            :2
-        ]
-        batches = [batches[step] for step in longest] + [
-            b for step, b in enumerate(batches) if step not in longest
-        ]
-    return batches
+
+def within_budget(batches: Iterator[list[int]], length: Callable[[int], int], tokens: int) -> list[list[int]]:
+    """The first batches, up to the one that reaches `tokens`."""
+    steps = []
+    while tokens > 0:
+        steps.append(next(batches))
+        tokens -= sum(map(length, steps[-1]))
+    return steps
+
+
+def longest_first(batches: list[list[int]], length: Callable[[int], int]) -> list[list[int]]:
+    """So that a lack of memory shows at once. Two batches move, as the optimiser's state appears after one."""
+    first = sorted(range(len(batches)), key=lambda step: -max(map(length, batches[step])))[:2]
+    return [batches[step] for step in first] + [
+        batch for step, batch in enumerate(batches) if step not in first
+    ]
 
 
 def deal(

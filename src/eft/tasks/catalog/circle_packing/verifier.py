@@ -20,3 +20,7 @@ def verify(answer: Any, n: int) -> float:
     # A solver's rounding is accepted, but the score is that of the circles shrunk until they truly fit.
     shrink = np.where(reaches > distances, distances / reaches, 1).min(axis=1)
     return float(np.minimum(radii * shrink, walls.clip(min=0)).sum())
+
+
+def draw(answer: Any) -> dict[str, Any]:
+    return {"circles": np.column_stack(answer[:2]).round(4).tolist()}

@@ -2,7 +2,7 @@ from typing import Any
 
 from scipy.signal import correlate
 
-from eft.tasks.checks import floats, require, solution
+from eft.tasks.checks import draw_steps, floats, require, solution
 
 SLACK = 1e-3
 
@@ -15,3 +15,6 @@ def verify(answer: Any) -> float:
     # The slack must not buy a better bound: score the function rescaled to an integral of exactly 1.
     h = h / mass if mass > 1 else 1 - (1 - h) / (2 - mass)
     return float(2 / len(h) * correlate(h, 1 - h).max())
+
+
+draw = draw_steps

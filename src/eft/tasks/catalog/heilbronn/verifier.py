@@ -27,3 +27,7 @@ def _smallest_area(points: Any) -> float:
     a, b, c = points[np.array(list(combinations(range(len(points)), 3))).T]
     u, v = b - a, c - a
     return float(np.abs(u[:, 0] * v[:, 1] - u[:, 1] * v[:, 0]).min() / 2)
+
+
+def draw(answer: Any) -> dict[str, Any]:
+    return {"points": answer}

@@ -3,7 +3,7 @@ from typing import Any
 import numpy as np
 from scipy.signal import convolve
 
-from eft.tasks.checks import floats, require, solution, unit_scale
+from eft.tasks.checks import draw_steps, floats, require, solution, unit_scale
 
 SLACK = 1e-6
 
@@ -15,3 +15,6 @@ def verify(answer: Any) -> float:
     g = np.pad(convolve(f, f), 1)
     left, right = g[:-1], g[1:]
     return float((left**2 + left * right + right**2).sum() / (3 * g.sum() * g.max()))
+
+
+draw = draw_steps

@@ -1,0 +1,174 @@
+"""One contender's training process. LLaMA-Factory runs this in its own environment, so imports are local."""
+
+import json
+import os
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import TrainerCallback
+
+
+class Timer(TrainerCallback):  # type: ignore[misc]
+    """Seconds per step. Every step is one pass over the same samples."""
+
+    def __init__(self, result: Path) -> None:
+        self.result, self.marks, self.setup = result, [time.perf_counter()], 0.0
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        self.marks = [time.perf_counter()]
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        if len(self.marks) == 1:
+            self.setup = (
+                time.perf_counter() - self.marks[0]
+            )  # our KTO's reference pass, charged to every step
+
+    def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self.marks.append(time.perf_counter())
+        if state.global_step < state.max_steps:
+            return
+        if state.is_world_process_zero:
+            seconds = [
+                end - start + self.setup for start, end in zip(self.marks[1:], self.marks[2:], strict=False)
+            ]
+            on_cpu = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+            peak = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else on_cpu
+            self.result.write_text(json.dumps({"seconds": seconds, "peak_gb": peak / 2**30}))
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()
+        os._exit(0)  # saving the model is no part of the measure
+
+
+def eft(spec: dict[str, Any], timer: Timer) -> None:
+    from eft.cli import load_config
+    from eft.config import Training
+    from eft.data.prepared import Prepared
+    from eft.training.job import Job
+    from eft.training.kto import ReplyKTOTrainer
+    from eft.training.sft import ReplySFTTrainer
+
+    overrides = [f"{key}={spec[key]}" for key in ("data", "out", "batch_size")]
+    overrides += [
+        f"model.path={spec['model']}",
+        f"trainer.max_steps={spec['steps']}",
+        "trainer.bf16=true",
+        "wandb=false",
+    ]
+    config = load_config(
+        "sft", Training, [*overrides, "+trainer.train_sampling_strategy=sequential", *spec["overrides"]]
+    )
+    kind: Any = ReplySFTTrainer if spec["stage"] == "sft" else ReplyKTOTrainer
+    if spec["stage"] == "kto":
+        config.trainer.update(desirable_weight=1.0, undesirable_weight=1.0)
+    job = Job.plan(spec["stage"], config, Prepared.open(config.data), kind.config_class)
+    needed = job.memory.needed(
+        job.largest_micro_batch, job.memory.layers_to_recompute(job.largest_micro_batch, config.recompute)
+    )
+    Path(spec["out"], "estimate_gb").write_text(str(needed / 2**30))
+    kl_pairs = [max(config.batch_size // 8, 2)] * (spec["stage"] == "kto")  # the default's 16 in 128
+    trainer = kind(job, kind.arguments(job), *kl_pairs)
+    trainer.add_callback(timer)
+    trainer.fit()
+
+
+def trl(spec: dict[str, Any], timer: Timer) -> None:
+    """Tuned: ranks and micro-batches balanced by length, no recomputation where it fits, parameters kept gathered."""
+    from datasets import load_dataset
+    from transformers import AutoTokenizer
+    from trl import KTOConfig, KTOTrainer, SFTConfig, SFTTrainer
+
+    from eft.training import hardware
+
+    dtype = "bfloat16" if spec["zero"] else "float32"
+    settings = _shared_settings(spec) | {
+        "max_length": None,
+        "activation_checkpointing": spec["recompute"],
+        "model_init_kwargs": {"dtype": dtype, "attn_implementation": hardware.attention(bf16=True)},
+        "pad_to_multiple_of": None,
+    }
+    if spec["stage"] == "sft":
+        config, kind = SFTConfig(**settings, train_sampling_strategy="batch_rebalance"), SFTTrainer
+    else:
+        config, kind = KTOConfig(**settings), KTOTrainer
+    data, tokenizer = (
+        load_dataset(spec["data"], spec["stage"])["train"],
+        AutoTokenizer.from_pretrained(spec["model"]),
+    )
+    kind(
+        spec["model"], args=config, train_dataset=data, processing_class=tokenizer, callbacks=[timer]
+    ).train()
+
+
+def llamafactory(spec: dict[str, Any], timer: Timer) -> None:
+    """As the paper used it: one sample per device and full recomputation, with Liger and flash-attn on a GPU."""
+    import pyarrow.parquet as pq
+    from llamafactory.train.tuner import run_exp  # type: ignore[import-not-found]
+
+    folder = Path(spec["out"], f"data-{os.environ['RANK']}")
+    folder.mkdir()
+    rows = [
+        {
+            "system": system["content"],
+            "instruction": user["content"],
+            "output": row["completion"][0]["content"],
+            "good": row["label"],
+        }
+        for row in pq.read_table(Path(spec["data"], "kto")).to_pylist()
+        for system, user in [row["prompt"]]
+    ]
+    columns = {"prompt": "instruction", "query": None, "response": "output", "system": "system"}
+    columns |= {"kto_tag": "good"} if spec["stage"] == "kto" else {}
+    (folder / "rows.json").write_text(json.dumps(rows))
+    (folder / "dataset_info.json").write_text(
+        json.dumps({"rows": {"file_name": "rows.json", "columns": columns}})
+    )
+    own = {
+        "stage": spec["stage"],
+        "model_name_or_path": spec["model"],
+        "dataset": "rows",
+        "dataset_dir": str(folder),
+    }
+    own |= {
+        "finetuning_type": "full",
+        "do_train": True,
+        "template": "qwen",
+        "cutoff_len": 40000,
+        "overwrite_output_dir": True,
+    }
+    run_exp(
+        _shared_settings(spec) | own | {"enable_liger_kernel": torch.cuda.is_available()}, callbacks=[timer]
+    )
+
+
+def _shared_settings(spec: dict[str, Any]) -> dict[str, Any]:
+    if spec["zero"] and not torch.cuda.is_available():
+        import deepspeed
+
+        deepspeed.ops.__compatible_ops__ = {}
+        deepspeed.init_distributed("gloo")
+    return {
+        "output_dir": spec["out"],
+        "per_device_train_batch_size": spec["micro_batch"],
+        "gradient_accumulation_steps": spec["batch_size"] // spec["micro_batch"] // spec["ranks"],
+        "max_steps": spec["steps"],
+        "learning_rate": 1e-5,
+        "bf16": True,
+        "use_cpu": not torch.cuda.is_available(),
+        "deepspeed": spec["zero"],
+        "save_strategy": "no",
+        "report_to": "none",
+        "logging_steps": 1,
+    }
+
+
+if __name__ == "__main__":
+    given = json.loads(sys.argv[1])
+    {"eft": eft, "trl": trl, "llamafactory": llamafactory}[given["contender"]](
+        given, Timer(Path(given["out"], "result"))
+    )

@@ -1,0 +1,59 @@
+"""The models and samples that every contender trains on."""
+
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
+
+from benchmarks import finch_like
+from eft.checkpoints import locate
+from eft.training import hardware
+from eft.training.chat import load_tokenizer
+from eft.training.tiny import build_tokenizer
+
+_KEYS = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads "
+_KEYS += "linear_num_key_heads linear_num_value_heads vocab_size tie_word_embeddings"
+SHAPES = {
+    # The 2B model at a quarter of its width and a third of its depth, with the head's share of the weights kept.
+    "qwen3.5-mini": (8, 512, 1536, 2, 1, 4, 4, 20480, True),
+    "qwen3.5-2b": (24, 2048, 6144, 8, 2, 16, 16, 248320, True),
+    "qwen3.5-9b": (32, 4096, 12288, 16, 4, 16, 32, 248320, False),
+}
+SMOLLM = "smollm2-135m"
+
+
+def make_model(name: str, folder: Path) -> Path:
+    """Qwen3.5's shapes get random weights, so they need no download."""
+    if name == SMOLLM:
+        return locate("HuggingFaceTB/SmolLM2-135M-Instruct")
+    config = Qwen3_5TextConfig(**dict(zip(_KEYS.split(), SHAPES[name], strict=True)))
+    torch.manual_seed(0)
+    with hardware.device():
+        Qwen3_5ForCausalLM._from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+    torch.cuda.empty_cache()
+    build_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def make_data(model: Path, folder: Path, count: int, divisor: float) -> Path:
+    """`count` samples, half Imp and half Reg, of the paper's lengths over `divisor`. Both stages use them all."""
+    tokenizer, stream = load_tokenizer(model), random.Random(0)
+    pieces = (tokenizer.decode([token]) for token in range(1000, 4000))
+    words = [piece for piece in pieces if piece[:1] == " " and piece[1:].isalpha() and piece.isascii()]
+    rows = []
+    for number, (prompt, reply) in enumerate(finch_like.lengths(count, seed=0, divisor=divisor)):
+        user, response = (
+            "".join(stream.choices(words, k=max(size, 1))).strip() for size in (prompt - 20, reply - 2)
+        )
+        rows.append(
+            finch_like.row(
+                "task", "run", number, ["Improve.", user, "", response, "a", "b"], (1, 2 * (number % 2))
+            )
+        )
+    finch_like.write(folder / "rows.parquet", rows)
+    overrides = [f"sources={folder / 'rows.parquet'}", "sft_labels=[imp,reg]", f"out={folder / 'prepared'}"]
+    subprocess.run([sys.executable, "-m", "eft", "prepare", *overrides], check=True, capture_output=True)
+    return folder / "prepared"

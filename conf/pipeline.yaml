@@ -1,0 +1,16 @@
+defaults:
+  - _self_
+  - experiment: ???
+
+out: outputs/pipeline      # each step writes to a folder of its own name in here
+dry_run: false             # print the commands and what they cost
+accelerate: null           # a config file for Accelerate's launcher; by default training uses every GPU
+
+# An experiment sets `about`, `steps` and `values`. In a step, $out and each $name of `values` are filled in.
+values: {}
+extra:                     # more overrides for every step of a stage, such as extra.eval="'seeds=5'"
+  collect: ""
+  prepare: ""
+  sft: ""
+  kto: ""
+  eval: ""

@@ -1,0 +1,1 @@
+"""Comparing evaluations: statistics, figures and the report."""

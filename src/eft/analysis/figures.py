@@ -1,0 +1,142 @@
+"""The report's figures."""
+
+import base64
+import io
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Circle
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from eft.analysis import intervals
+from eft.analysis.evaluations import Evaluated
+
+_PANEL = (3.2, 2.4)  # inches
+_COLUMNS = 3
+
+matplotlib.style.use("tableau-colorblind10")
+matplotlib.rcParams.update(
+    {
+        "text.parse_math": False,  # a dollar in a label is a dollar
+        "font.size": 8,
+        "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+        "svg.hashsalt": "eft",
+        "axes.spines.top": False,
+        "axes.spines.right": False,
+        "axes.formatter.useoffset": False,
+    }
+)
+
+
+def curves(runs: Sequence[Evaluated], tasks: Mapping[str, Any]) -> Figure:
+    figure, panels = _panels(tasks)
+    for axes, name in zip(panels, tasks, strict=True):
+        lines = []
+        for run in runs:
+            values = np.array([[search["initial"], *search["curve"]] for search in run.searches(name)])
+            attempts, centre, margin = (
+                np.arange(values.shape[1]),
+                values.mean(axis=0),
+                intervals.margin(values),
+            )
+            lines += axes.step(attempts, centre, where="post")
+            axes.fill_between(
+                attempts, centre - margin, centre + margin, step="post", alpha=0.18, linewidth=0
+            )
+        axes.set(xlabel="attempts", ylabel="best so far")
+    figure.legend(
+        lines, [run.label for run in runs], loc="outside upper center", ncols=min(len(runs), 4), frameon=False
+    )
+    return figure
+
+
+def gains(comparisons: Sequence[Mapping[str, Any]]) -> Figure:
+    names = [*comparisons[0]["gains"], "mean", "median"]
+    figure = Figure((6.4, 1 + len(names) * (0.12 + 0.08 * len(comparisons))), layout="constrained")
+    axes, marks = figure.subplots(), []
+    for number, each in enumerate(comparisons):
+        values, margins = _bars([*each["gains"].values(), each["mean_gain"], each["median_gain"]])
+        places = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(comparisons) - 0.5)
+        marks.append(axes.errorbar(values, places, xerr=margins, fmt="o", markersize=3, linewidth=1))
+    axes.axvline(0, color="black", linewidth=0.6)
+    axes.axhline(len(names) - 2.5, color="lightgrey", linewidth=0.6)
+    axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
+    axes.set_xlabel(f"gain over {comparisons[0]['base']}")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.legend(
+        marks, [each["other"] for each in comparisons], loc="outside upper center", ncols=4, frameon=False
+    )
+    return figure
+
+
+def scaling(tasks: Mapping[str, Any], counts: Mapping[str, int]) -> Figure:
+    """`counts` gives the number of training tasks of the runs on the curve."""
+    figure, panels = _panels(tasks)
+    labels = sorted(counts, key=counts.__getitem__)
+    for axes, task in zip(panels, tasks.values(), strict=True):
+        values, margins = _bars([task["runs"][label] for label in labels])
+        axes.errorbar(
+            [counts[label] for label in labels], values, yerr=margins, fmt="o-", markersize=3, capsize=2
+        )
+        axes.set(xlabel="training tasks (0 is the base model)", ylabel="best value")
+    return figure
+
+
+def solution(drawing: Mapping[str, Any]) -> Figure:
+    figure = Figure((2.4, 2.4) if "steps" not in drawing else (4, 2.4), layout="constrained")
+    axes = figure.subplots()
+    if "steps" in drawing:
+        axes.stairs(drawing["steps"], np.linspace(0, 1, len(drawing["steps"]) + 1), fill=True)
+        return figure
+    axes.set(aspect="equal", xticks=[], yticks=[])
+    axes.spines[:].set_visible(True)
+    if "points" in drawing:
+        axes.scatter(*np.transpose(drawing["points"]), s=12)
+    for x, y, radius in drawing.get("circles", []):
+        axes.add_patch(Circle((x, y), radius, alpha=0.6))  # the axes' default limits are the unit square
+    return figure
+
+
+def save(figure: Figure, stem: Path) -> str:
+    """Write the figure as PDF and SVG, and return it for embedding."""
+    figure.draw_without_rendering()
+    figure.set_layout_engine("none")  # laying out is most of the cost, so do it once
+    figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
+    stem.with_suffix(".svg").write_bytes(svg := _svg(figure))
+    return _data_url(svg)
+
+
+def embed(figure: Figure) -> str:
+    return _data_url(_svg(figure))
+
+
+def _svg(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return buffer.getvalue()
+
+
+def _data_url(svg: bytes) -> str:
+    return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
+
+
+def _panels(tasks: Mapping[str, Any]) -> tuple[Figure, list[Axes]]:
+    columns = 2 if len(tasks) == 4 else min(len(tasks), _COLUMNS)
+    rows = math.ceil(len(tasks) / columns)
+    figure = Figure((_PANEL[0] * columns, _PANEL[1] * rows + 0.3), layout="constrained")
+    panels = [figure.add_subplot(rows, columns, number + 1) for number in range(len(tasks))]
+    for axes, (name, task) in zip(panels, tasks.items(), strict=True):
+        axes.set_title(f"{name} {'↑' if task['maximize'] else '↓'}")
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.yaxis.set_major_locator(MaxNLocator(4))
+    return figure, panels
+
+
+def _bars(estimates: Sequence[Mapping[str, Any]]) -> tuple[list[float], list[float]]:
+    margins = [0 if each["high"] is None else each["high"] - each["value"] for each in estimates]
+    return [each["value"] for each in estimates], margins

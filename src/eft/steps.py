@@ -1,0 +1,107 @@
+"""Runs stages as fresh processes, for `eft pipeline` and `eft sweep`."""
+
+import json
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eft.errors import UserError
+from eft.runs import read_manifest, write_text
+from eft.terminal import say
+
+TRAINING_STAGES = ("sft", "kto")
+_ALWAYS_RUN = ("report", "sweep")  # they print the result
+_CAN_PLAN = (*TRAINING_STAGES, "collect", "eval", "sweep")
+_PYTHON = (sys.executable, "-P")  # -P keeps the working folder off the import path
+_COMMAND = ".command"
+
+
+@dataclass(frozen=True)
+class Step:
+    stage: str
+    overrides: tuple[str, ...]
+    out: Path
+
+    @classmethod
+    def of(cls, stage: str, overrides: Iterable[str], out: Path) -> "Step":
+        """Of two overrides of one key, the later wins."""
+        by_key = {override.partition("=")[0].lstrip("+"): override for override in overrides}
+        return cls(stage, tuple(by_key.values()), out)
+
+    @property
+    def arguments(self) -> list[str]:
+        return [self.stage, *self.overrides, f"out={self.out}"]
+
+    def __str__(self) -> str:
+        return shlex.join(["eft", *self.arguments])
+
+    @property
+    def finished(self) -> bool:
+        manifest, command = read_manifest(self.out), self.out / _COMMAND
+        return (
+            bool(manifest and manifest["finished"]) and command.exists() and command.read_text() == str(self)
+        )
+
+    def run(self, accelerate: Path | None = None) -> None:
+        """`accelerate` is a config file for its launcher. Without one, training uses every GPU there is."""
+        launcher = []
+        if self.stage in TRAINING_STAGES and (accelerate or shutil.which("nvidia-smi")):
+            launcher = [
+                "-m",
+                "accelerate.commands.launch",
+                *(["--config_file", str(accelerate)] if accelerate else []),
+            ]
+        if subprocess.run([*_PYTHON, *launcher, "-m", "eft", *self.arguments]).returncode:
+            raise UserError(f"`{self}` failed; once that is mended, the same command goes on from there")
+        if read_manifest(self.out):
+            write_text(self.out / _COMMAND, str(self))
+
+
+def run_in_order(steps: Sequence[Step], accelerate: Path | None) -> None:
+    """Skip the steps that have finished. Once one runs, those after it check for themselves what has changed."""
+    skipping = True
+    for number, step in enumerate(steps, 1):
+        skipping = skipping and step.finished and step.stage not in _ALWAYS_RUN
+        say(f"\n[{number}/{len(steps)}] {step}" + " (finished)" * skipping)
+        if not skipping:
+            step.run(accelerate)
+
+
+def run_point(steps: Sequence[Step], accelerate: Path | None) -> str | None:
+    """As `run_in_order`, but a failure is returned, so that a sweep's other points go on."""
+    try:
+        run_in_order(steps, accelerate)
+    except UserError as error:
+        return str(error)
+    return None
+
+
+def show_plan(steps: Sequence[Step]) -> None:
+    """Print each command, and its cost where the stage can tell. Training's depends on prepared data."""
+    for number, step in enumerate(steps, 1):
+        say(f"\n[{number}/{len(steps)}] {step}" + " (finished)" * step.finished)
+        if step.stage not in _CAN_PLAN or step.finished:
+            continue
+        settings = dict(override.split("=", 1) for override in step.overrides)
+        if "data" in settings and not read_manifest(Path(settings["data"])):
+            say("Its cost is known once its data is prepared.")
+            continue
+        # Weights that an earlier step will write have the shape of the model's own.
+        to_come = step.stage in TRAINING_STAGES and any(
+            Path(settings.get("model.path", "")).is_relative_to(earlier.out) and not earlier.finished
+            for earlier in steps
+        )
+        overrides = [*step.overrides, "dry_run=true", *["model.path=${model.base}"] * to_come]
+        if subprocess.run(
+            [*_PYTHON, "-m", "eft", *Step.of(step.stage, overrides, step.out).arguments]
+        ).returncode:
+            raise UserError(f"`{step}` cannot be planned")
+
+
+def listed(items: Iterable[object]) -> str:
+    """A list as one override's value."""
+    return json.dumps([str(item) for item in items], ensure_ascii=False, separators=(",", ":"))
