@@ -11,7 +11,7 @@ lora: {rank: 32, alpha: 32}
 # Speed and memory. None of these changes the gradient.
 memory_gb: null            # per rank; by default 90% of what the GPU has free
 recompute: auto            # auto: as few layers as the memory allows; or all, none
-micro_batch_tokens: 4096   # samples shorter than this may share a forward pass
+micro_batch_tokens: null   # samples share a forward pass up to this size: 4096 on a GPU, 1024 on the CPU
 zero: zero3                # zero3, zero3_offload, or a DeepSpeed JSON file
 
 wandb: null                # on if you are logged in

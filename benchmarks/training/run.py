@@ -24,7 +24,8 @@ from eft.training.chat import load_tokenizer
 from eft.training.samples import load_samples
 
 GPUS = torch.cuda.device_count()
-_CPU_DIVISORS = {"qwen3.5-mini": 32, workload.SMOLLM: 64}  # of the paper's lengths
+_CPU_BATCHES = {"qwen3.5-mini": 16, workload.SMOLLM: 8}
+_CPU_DIVISOR = 64  # of the paper's lengths
 
 
 def main() -> None:
@@ -34,11 +35,10 @@ def main() -> None:
         "--models",
         nargs="+",
         choices=[*workload.SHAPES, workload.SMOLLM],
-        default=on_gpus if GPUS else [*_CPU_DIVISORS],
+        default=on_gpus if GPUS else [*_CPU_BATCHES],
     )
     parser.add_argument("--ranks", nargs="+", type=int, default=[GPUS] if GPUS else [1, 2])
     parser.add_argument("--stages", nargs="+", choices=["sft", "kto"], default=["sft", "kto"])
-    parser.add_argument("--batch-size", type=int, default=16 * max(GPUS, 1))
     parser.add_argument("--repeats", type=int, default=3, help="timed steps, after one to warm up")
     parser.add_argument("--llamafactory", help="the Python of an environment that has it")
     parser.add_argument(
@@ -53,10 +53,11 @@ def main() -> None:
         + "|"
     )
     for name in options.models:
+        batch_size = 16 * GPUS or _CPU_BATCHES[name]  # the paper has 16 samples per GPU
         with tempfile.TemporaryDirectory() as scratch:
             model = workload.make_model(name, Path(scratch, "model"))
             data = workload.make_data(
-                model, Path(scratch), options.batch_size, 1 if GPUS else _CPU_DIVISORS[name]
+                model, Path(scratch), batch_size, 1 if GPUS else _CPU_DIVISOR
             )
             tokens = (
                 load_samples(Prepared.open(data), "sft", "train", load_tokenizer(model), 10**6)
@@ -71,7 +72,7 @@ def main() -> None:
                     "ranks": ranks,
                     "overrides": [],
                 }
-                spec |= {"batch_size": options.batch_size, "steps": options.repeats + 1}
+                spec |= {"batch_size": batch_size, "steps": options.repeats + 1}
                 ours = None
                 for label, python, settings in _contenders(options, stage, ranks):
                     seconds, memory = _train(python, spec | settings, Path(tempfile.mkdtemp(dir=scratch)))
@@ -101,7 +102,7 @@ def _contenders(
     plain["zero_optimization"]["overlap_comm"] = gathered["zero_optimization"]["overlap_comm"] = bool(GPUS)
     gathered["zero_optimization"]["stage3_param_persistence_threshold"] = 10**10
     for size in (
-        (2,) if stage == "kto" else (1,) if GPUS else (2, 4)
+        (2,) if stage == "kto" else (1,) if GPUS else (1, 2)
     ):  # TRL's KTO refuses one sample per device
         tuned = {"micro_batch": size, "recompute": bool(GPUS), "zero": gathered if ranks > 1 else None}
         yield f"TRL, {size} per device", sys.executable, {"contender": "trl", **tuned}

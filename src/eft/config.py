@@ -53,7 +53,7 @@ class Training(Settings):
     token_budget: PositiveInt | None
     validation_samples: NonNegativeInt
     seed: NonNegativeInt
-    micro_batch_tokens: PositiveInt
+    micro_batch_tokens: PositiveInt | None
     memory_gb: PositiveFloat | None
     recompute: Literal["auto", "all", "none"]
     zero: str

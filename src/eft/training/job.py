@@ -25,6 +25,7 @@ from eft.training.samples import Samples, load_samples
 from eft.training.schedule import deal, endless_batches, longest_first, padded_size, within_budget
 
 MODEL = "model"
+_MICRO_BATCH_TOKENS = {"cuda": 4096, "cpu": 1024}  # enough to fill a GPU; on the CPU more runs slower
 
 # Settings that cannot change the result, so a run may resume with others.
 _FREE_TO_CHANGE: Any = {
@@ -96,7 +97,7 @@ class Job:
     @cached_property
     def largest_micro_batch(self) -> int:
         """In tokens."""
-        length, ranks, limit = self.train.length, self.layout.ranks, self.config.micro_batch_tokens
+        length, ranks, limit = self.train.length, self.layout.ranks, self.layout.micro_batch_tokens
         first = (deal([(row, row) for row in step], length, ranks, limit)[0][0] for step in self.steps)
         return max(padded_size(batch, length) for batch in first)
 
@@ -182,7 +183,8 @@ def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
     for_gpus = config.dry_run and config.gpus is not None
     choices = (config.trainer["bf16"], config.model.bf16, for_gpus or hardware.has_fast_bf16())
     bf16 = next(choice for choice in choices if choice is not None)
-    layout = Layout(ranks, sharded, offload, bf16, config.lora if config.peft else None)
+    tokens = config.micro_batch_tokens or _MICRO_BATCH_TOKENS["cuda" if for_gpus else hardware.device().type]
+    layout = Layout(ranks, sharded, offload, bf16, config.lora if config.peft else None, tokens)
     return layout, zero if sharded else None
 
 

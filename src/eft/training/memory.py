@@ -14,6 +14,7 @@ from eft.training.models import add_adapter
 
 _PROBE_TOKENS = (64, 192)
 _WORKING_LAYERS = 2  # a layer being recomputed, and its gradients
+_FRAGMENTATION = 1.25  # activations of ever-changing sizes leave gaps in the heap
 _OPTIMISER_GROUP = 1e9  # sub_group_size in launch/deepspeed: parameters updated at once
 _GATHERED_SHARE = 0.1  # of the budget; up to this, keeping parameters gathered costs less than gathering them
 
@@ -27,6 +28,7 @@ class Layout:
     offload: bool
     bf16: bool
     lora: Lora | None
+    micro_batch_tokens: int
 
     @property
     def dtype(self) -> torch.dtype:
@@ -50,7 +52,7 @@ class MemoryPlan:
         per_token = (
             sum(self.kept[recompute:]) + recompute * self.recomputed + _WORKING_LAYERS * max(self.kept)
         )
-        return self.fixed + tokens * per_token
+        return self.fixed + _FRAGMENTATION * tokens * per_token
 
     def layers_to_recompute(self, tokens: int, mode: str = "auto") -> int:
         """As few as the budget allows."""

@@ -58,7 +58,7 @@ class Passes:
         self, samples: Samples, pairs: Sequence[Pair]
     ) -> Iterator[tuple[list[Pair], torch.Tensor]]:
         config, layout = self.job.config, self.job.layout
-        dealt = deal(pairs, samples.length, layout.ranks, config.micro_batch_tokens)
+        dealt = deal(pairs, samples.length, layout.ranks, layout.micro_batch_tokens)
         for batches in dealt:
             if hardware.over_ranks([float(self.terminated())])[0]:
                 raise Terminated

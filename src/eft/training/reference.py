@@ -26,7 +26,7 @@ def reference_log_probs(
         str(layout.dtype),
         hardware.device().type,
         layout.ranks,
-        job.config.micro_batch_tokens,
+        layout.micro_batch_tokens,
     )
     key = digest(job.weights_hash, arithmetic, [(samples.key, pairs) for samples, pairs in groups])
     shared, own = cache_dir("reference") / f"{key}.json", job.config.out / "reference.json"
