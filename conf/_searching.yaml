@@ -17,11 +17,7 @@ top_p: 0.95
 max_new_tokens: 30000
 
 thinking: null           # the chat template's default, which training sets to the mode it trained
-generation_batch: 16     # prompts at once, for a model in this process
-
-sandbox:
-  confine: true          # false runs model-written code with your own access
-  timeout: null          # seconds per candidate; by default the task's own limit
-  memory_gb: 4
-  processes: 32
-  workers: null          # candidates at once; by default one per core
+serve: auto              # a model runs in vLLM where there is a GPU, else in this process; or vllm, local
+generation_batch: 16     # prompts at once, in this process
+token_cap: null          # stop before prompts and replies together can pass this many tokens
+dry_run: false           # check the tasks and estimate the tokens

@@ -1,5 +1,7 @@
 defaults:
   - _searching
+  - _tasks
+  - _sandbox
   - _self_
   - search: paper
   - model: null

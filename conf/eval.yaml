@@ -1,9 +1,11 @@
 defaults:
   - _searching
+  - _tasks
+  - _sandbox
   - _self_
   - search: paper
   - model: null
 
-tasks: held_out          # a suite, or a list of task names and folders
+tasks: paper             # a suite (paper, offline), or a list of task names and folders
 seeds: 3                 # our choice; the paper does not say
 out: outputs/eval

@@ -13,6 +13,8 @@ def main(config: Searching) -> None:
         say("The teacher is the scripted mutator, which changes one number at a time. It is not a model.")
         config = config.model_copy(update={"scripted": True})
     results = search("collect", config)
+    if config.dry_run:
+        return
     outcomes = sum((Counter(result["outcomes"]) for result in results), Counter())
     say(
         f"{outcomes.total()} attempts in {len(results)} searches: Imp {outcomes['imp']}, NC {outcomes['nc']}, "

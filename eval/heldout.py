@@ -11,6 +11,8 @@ def main(config: Searching) -> None:
     if not (config.weights or config.endpoint.url or config.scripted):
         raise UserError("name what to evaluate: model.path=F, or endpoint.url=U endpoint.model=M")
     results = search("eval", config)
+    if config.dry_run:
+        return
     show_table(
         ["task", "seed", "start", "best", "Imp", "NC", "Reg", "invalid"],
         [

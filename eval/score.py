@@ -4,21 +4,21 @@ import asyncio
 import json
 
 from eft.cli import run_stage
-from eft.config import Limits, Settings, UserPath
+from eft.config import Limits, TaskSources, UserPath
 from eft.errors import UserError
 from eft.sandbox.client import Sandbox
 from eft.tasks.suites import resolve
 from eft.tasks.task import Evaluation
 
 
-class Config(Settings):
+class Config(TaskSources):
     task: str
     program: UserPath | None
     sandbox: Limits
 
 
 def main(config: Config) -> None:
-    task, *others = resolve([config.task])
+    task, *others = resolve([config.task], config)
     if others:
         raise UserError(f"task={config.task} names {len(others) + 1} tasks; score takes one")
     code = (
@@ -31,7 +31,17 @@ def main(config: Config) -> None:
 
     evaluation = asyncio.run(evaluate())
     value, error = evaluation.value, evaluation.error
-    print(json.dumps({"task": task.name, "valid": value is not None, "value": value, "error": error}))
+    print(
+        json.dumps(
+            {
+                "task": task.name,
+                "valid": value is not None,
+                "value": value,
+                "error": error,
+                "third_party": task.third_party,
+            }
+        )
+    )
 
 
 if __name__ == "__main__":

@@ -56,9 +56,7 @@ def main() -> None:
         batch_size = 16 * GPUS or _CPU_BATCHES[name]  # the paper has 16 samples per GPU
         with tempfile.TemporaryDirectory() as scratch:
             model = workload.make_model(name, Path(scratch, "model"))
-            data = workload.make_data(
-                model, Path(scratch), batch_size, 1 if GPUS else _CPU_DIVISOR
-            )
+            data = workload.make_data(model, Path(scratch), batch_size, 1 if GPUS else _CPU_DIVISOR)
             tokens = (
                 load_samples(Prepared.open(data), "sft", "train", load_tokenizer(model), 10**6)
                 .column("length")

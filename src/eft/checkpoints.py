@@ -20,6 +20,7 @@ class Provenance:
 
     name: str
     base: str  # the weights that the first stage started from
+    thinking: bool = False
     stages: list[dict[str, Any]] = field(default_factory=list)
     tasks: list[str] = field(default_factory=list)
     held_out_included: list[str] = field(default_factory=list)

@@ -57,6 +57,8 @@ class Training(Settings):
     memory_gb: PositiveFloat | None
     recompute: Literal["auto", "all", "none"]
     zero: str
+    compile: bool
+    fp8: bool
     peft: Literal["lora"] | None
     lora: Lora
     wandb: bool | None
@@ -100,7 +102,13 @@ class Weights(Settings):
     path: str | None = None
 
 
-class Searching(Settings):
+class TaskSources(Settings):
+    task_data: dict[str, UserPath | None] = {}
+    upstream: dict[str, UserPath] = {}
+    python: str | None = None
+
+
+class Searching(TaskSources):
     """What `eft collect` and `eft eval` have in common."""
 
     tasks: Annotated[list[str], one_or_many, Field(min_length=1)]
@@ -114,6 +122,9 @@ class Searching(Settings):
     top_p: Annotated[float, Field(gt=0, le=1)]
     max_new_tokens: PositiveInt
     thinking: bool | None
+    serve: Literal["auto", "vllm", "local"]
+    token_cap: PositiveInt | None
+    dry_run: bool
     generation_batch: PositiveInt
     search: Search
     sandbox: Limits

@@ -1,23 +1,35 @@
 """Chooses who writes the children, and runs the searches of `eft collect` and `eft eval` with it."""
 
+import os
+import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 from typing import Any
 
-from eft.checkpoints import describe_weights
+from eft.checkpoints import ADAPTER_CONFIG, PROVENANCE, TINY, describe_weights, locate
 from eft.config import Searching
 from eft.sandbox.client import Sandbox
+from eft.search import vllm
+from eft.search.budget import estimate
 from eft.search.mutator import Mutator
 from eft.search.scripted import ScriptedMutator
 from eft.tasks.suites import resolve
+from eft.terminal import say
 
 
 def search(stage: str, config: Searching) -> list[dict[str, Any]]:
-    tasks = resolve(config.tasks)
+    """One result per task and seed; none in a dry run."""
+    tasks = resolve(config.tasks, config)
+    if not config.scripted:
+        say(estimate(config, tasks))
+    if config.dry_run:
+        return []
+    model: dict[str, Any] = {"name": config.endpoint.model or "scripted mutator"}
     if config.weights:
         model = describe_weights(config.weights)
-    else:
-        model = {"name": config.endpoint.model or "scripted mutator"}
+    elif config.endpoint.model and Path(config.endpoint.model, PROVENANCE).is_file():
+        model = describe_weights(config.endpoint.model)  # vLLM names a model by its folder
     from eft.search.suite import run_searches  # OpenEvolve takes half a second to import
 
     return run_searches(stage, config, tasks, model, _open)
@@ -25,16 +37,33 @@ def search(stage: str, config: Searching) -> list[dict[str, Any]]:
 
 @asynccontextmanager
 async def _open(config: Searching, sandbox: Sandbox) -> AsyncIterator[Mutator]:
-    if config.endpoint.url and config.endpoint.model:
-        from eft.search.endpoint import EndpointMutator
+    url, model, key = config.endpoint.url, config.endpoint.model, os.environ.get(config.endpoint.key_env, "")
+    async with AsyncExitStack() as stack:
+        if config.weights and _wants_vllm(config, config.weights):
+            model, key = vllm.SERVED_NAME, secrets.token_hex()
+            url = await stack.enter_async_context(
+                vllm.serving(locate(config.weights), key, config.out / ".vllm.log")
+            )
+        if url and model:
+            from eft.search.endpoint import EndpointMutator
 
-        endpoint = EndpointMutator(config, config.endpoint.url, config.endpoint.model)
-        async with endpoint.client:
+            endpoint = EndpointMutator(config, url, model, key)
+            await stack.enter_async_context(endpoint.client)
             await endpoint.check()
             yield endpoint
-    elif config.weights:
-        from eft.training.generation import LocalMutator
+        elif config.weights:
+            from eft.training.generation import LocalMutator
 
-        yield LocalMutator(config, config.weights, sandbox)
-    else:
-        yield ScriptedMutator()
+            yield LocalMutator(config, config.weights, sandbox)
+        else:
+            yield ScriptedMutator()
+
+
+def _wants_vllm(config: Searching, weights: str) -> bool:
+    if config.serve != "auto":
+        return config.serve == "vllm"
+    if weights == TINY or (locate(weights) / ADAPTER_CONFIG).exists() or not vllm.gpu_count():
+        return False
+    if not vllm.executable():
+        say('Generating in this process, which is slow on a GPU. To use vLLM: pip install ".[vllm]"')
+    return bool(vllm.executable())

@@ -1,7 +1,10 @@
-"""Where the recipe's own files and its cache are."""
+"""This machine: where the recipe's files and cache are, and its cores and processes."""
 
+import ctypes
 import os
 from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
 
 PACKAGE = Path(__file__).resolve().parent
 
@@ -19,3 +22,8 @@ def cache_dir(name: str) -> Path:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def die_with_parent(signal: int) -> None:
+    """Have the kernel send this process `signal` when its parent dies, however it dies."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal)

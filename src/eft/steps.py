@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from eft.errors import UserError
 from eft.runs import read_manifest, write_text
+from eft.search.vllm import gpu_count
 from eft.terminal import say
 
 TRAINING_STAGES = ("sft", "kto")
@@ -49,7 +49,7 @@ class Step:
     def run(self, accelerate: Path | None = None) -> None:
         """`accelerate` is a config file for its launcher. Without one, training uses every GPU there is."""
         launcher = []
-        if self.stage in TRAINING_STAGES and (accelerate or shutil.which("nvidia-smi")):
+        if self.stage in TRAINING_STAGES and (accelerate or gpu_count() > 1):
             launcher = [
                 "-m",
                 "accelerate.commands.launch",

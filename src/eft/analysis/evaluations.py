@@ -12,6 +12,7 @@ from typing import Any
 from eft.errors import UserError
 from eft.runs import read_json, read_manifest
 from eft.search.journal import RESULTS, TRANSITIONS
+from eft.tasks.task import Evaluation
 
 _BUDGET = ("iterations", "max_new_tokens")
 _CONDITIONS = ("temperature", "top_p", "search", "sandbox")
@@ -47,7 +48,7 @@ class Evaluated:
         with (self.folder / task / f"seed-{search['seed']}" / TRANSITIONS).open("rb") as file:
             rows = [json.loads(line) for number, line in enumerate(file, 1) if number in wanted]
         return [
-            {"attempt": row["iteration"], "value": row["child_metrics"].get("value"), "diff": _diff(row)}
+            {"attempt": row["iteration"], "value": Evaluation(row["child_metrics"]).value, "diff": _diff(row)}
             for row in rows
         ]
 

@@ -1,23 +1,25 @@
 """Spreads the two passes over the cores."""
 
-import ctypes
 import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from multiprocessing import get_context
 from typing import Any, TypeVar
 
+from eft.paths import die_with_parent
 from eft.terminal import progress
 
 Result = TypeVar("Result")
-_PR_SET_PDEATHSIG = 1
 
 
 def run_all(
     title: str, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], workers: int
 ) -> list[Result]:
     """`function(*job)` for each job, in order. The first failure ends the rest."""
-    with ProcessPoolExecutor(max(min(workers, len(jobs)), 1), get_context("fork"), _die_with_parent) as pool:
+    # A worker that outlived a killed parent would hold the folder's lock for ever.
+    with ProcessPoolExecutor(
+        max(min(workers, len(jobs)), 1), get_context("fork"), die_with_parent, (signal.SIGKILL,)
+    ) as pool:
         futures = [pool.submit(function, *job) for job in jobs]  # forks before the bar starts its thread
         try:
             with progress(title, len(jobs)) as advance:
@@ -27,8 +29,3 @@ def run_all(
         finally:
             pool.shutdown(cancel_futures=True)
     return [future.result() for future in futures]
-
-
-def _die_with_parent() -> None:
-    """A worker that outlived a killed parent would hold the folder's lock for ever."""
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -1,96 +1,64 @@
-"""What happens in a candidate's own process, and the two records that cross its boundary.
+"""What happens in a candidate's own process."""
 
-Jobs go in as pickles. Only JSON comes out.
-"""
-
-import json
+import importlib
 import os
 import random
 import sys
 import tempfile
 import traceback
-import types
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-
-@dataclass(frozen=True)
-class Job:
-    code: str
-    entry: str
-    arguments: Sequence[Any]
-    timeout: float
-    memory_bytes: int
-    processes: int
-    confine: bool
+from eft.sandbox.job import ADAPTER, PROGRAM, Invalid, Job
 
 
-@dataclass(frozen=True)
-class Outcome:
-    value: Any = None  # what the entry point returned, as JSON's types
-    error: str | None = None
-    timed_out: bool = False
-    output: str = ""  # the end of stdout and stderr
-
-
-def run(job: Job, scratch: Path, output_fd: int, result_fd: int) -> NoReturn:
-    """Call the job's entry point in this freshly forked process, and write what it returns to `result_fd`."""
-    try:
-        _isolate(job, scratch, output_fd, result_fd)
-        candidate = os.getpid()
-        try:
-            result = json.dumps({"value": _call(job)}, default=_plain)
-        except BaseException as error:
-            result = json.dumps({"error": _describe(error)})
-        if os.getpid() == candidate:  # a process that the candidate forked returns here too
-            with os.fdopen(result_fd, "w") as file:
-                file.write(result)
-            sys.stdout.flush()
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        os._exit(0)
-
-
-def _isolate(job: Job, scratch: Path, output_fd: int, result_fd: int) -> None:
-    os.setsid()
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(output_fd, 1)
-    os.dup2(output_fd, 2)
-    os.closerange(3, result_fd)
-    os.closerange(result_fd + 1, os.sysconf("SC_OPEN_MAX"))
-    os.chdir(scratch)
-    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(scratch)
+def enter(job: Job, folder: Path, readable: Sequence[Path] = (), memory_bytes: int | None = None) -> None:
+    """Make `folder` this process's whole world, besides the system's libraries and `readable`."""
+    os.chdir(folder)
+    os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
     if job.confine:
         from eft.sandbox import confine  # loading it needs libseccomp, which an unconfined run may lack
 
-        confine.limit_resources(job.memory_bytes, job.processes)
-        confine.confine(scratch)
+        confine.limit_resources(memory_bytes or job.memory_bytes, job.processes)
+        confine.confine(folder, readable)
 
 
-def _call(job: Job) -> Any:
+def keep_only(descriptor: int) -> None:
+    """Close every inherited file but the standard three and this one."""
+    os.closerange(3, descriptor)
+    os.closerange(descriptor + 1, os.sysconf("SC_OPEN_MAX"))
+
+
+def load(files: Mapping[str, str], entry: str) -> Any:
+    """Write the files to the working folder, import the program, and return its entry point."""
     # A program that does not seed itself still gets the same score each time.
     random.seed(0)
     np.random.seed(0)
-    Path("program.py").write_text(job.code, encoding="utf-8")
-    module = sys.modules["program"] = types.ModuleType("program")
-    module.__file__ = "program.py"
-    exec(compile(job.code, module.__file__, "exec"), vars(module))
-    if job.entry not in vars(module):
-        raise NameError(f"the program must define {job.entry}()")
-    return vars(module)[job.entry](*job.arguments)
+    for name, text in files.items():
+        Path(name).write_text(text, encoding="utf-8", errors="replace")
+    sys.path.insert(0, str(Path.cwd()))
+    sys.dont_write_bytecode = True
+    module = importlib.import_module(Path(ADAPTER if ADAPTER in files else PROGRAM).stem)
+    if not hasattr(module, entry):
+        raise Invalid(f"the program must define {entry}()")
+    return getattr(module, entry)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
-    raise TypeError(f"return numbers, lists or arrays, not {type(value).__name__}")
+    if isinstance(value, range):
+        return list(value)
+    raise Invalid(f"return numbers, lists or arrays, not {type(value).__name__}")
 
 
-def _describe(error: BaseException) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "program.py"]
+def describe(error: BaseException) -> str:
+    if isinstance(error, Invalid):
+        return str(error)
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).name == PROGRAM
+    ]
     return f"{type(error).__name__}: {error}" + (f" (line {frames[-1].lineno})" if frames else "")

@@ -7,13 +7,14 @@ import pickle
 import socket
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 from eft.config import Limits
 from eft.errors import UserError
-from eft.paths import usable_cores
-from eft.sandbox.candidate import Job, Outcome
+from eft.paths import cache_dir, usable_cores
+from eft.sandbox.job import PROGRAM, Job, Outcome
 
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "TMPDIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _FIXED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
@@ -25,15 +26,17 @@ class Sandbox:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.running = 0  # candidates started or waiting for a core
-        self._cores = asyncio.Semaphore(limits.workers or usable_cores())
+        self._workers = limits.workers or usable_cores()
+        self._cores, self._queue = asyncio.Semaphore(self._workers), asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         self._control, theirs = socket.socketpair()
+        cache = {"EFT_CACHE": str(cache_dir(""))}
         with theirs:
             arguments = ["-m", "eft.sandbox.server", str(theirs.fileno()), str(self.limits.confine)]
             self._server = subprocess.Popen(
                 [sys.executable, "-P", *arguments],
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED,
+                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED | cache,
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -41,7 +44,7 @@ class Sandbox:
                 start_new_session=True,  # Ctrl-C reaches only us, so supervisors live to clean up
             )
         if self._control.recv(16):
-            trial = await self.call("def run():\n    return 1", "run", timeout=60)
+            trial = await self.call({PROGRAM: "def run():\n    return 1"}, "run", timeout=60)
             failure = None if trial.error is None else trial.output or trial.error
         else:
             failure = self._server.communicate()[1].decode(errors="replace") or "the server died"
@@ -60,17 +63,39 @@ class Sandbox:
         if self._server.stderr:
             self._server.stderr.close()
 
-    async def call(self, code: str, entry: str, timeout: float, arguments: Sequence[Any] = ()) -> Outcome:
-        """Run `code` and call its function `entry`."""
-        limits = self.limits
+    async def call(
+        self,
+        files: Mapping[str, str],
+        entry: str,
+        timeout: float,
+        arguments: Sequence[Any] = (),
+        judge: Path | None = None,
+        alone: bool = False,
+    ) -> Outcome:
+        """Call the program's function `entry`, or have `judge` run it. With `alone`, no other candidate runs."""
+        limits, taken = self.limits, 0
         memory = int(limits.memory_gb * 2**30)
-        job = Job(code, entry, arguments, limits.timeout or timeout, memory, limits.processes, limits.confine)
+        job = Job(
+            files,
+            entry,
+            arguments,
+            judge,
+            limits.timeout or timeout,
+            memory,
+            limits.processes,
+            limits.confine,
+        )
         self.running += 1
         try:
-            async with self._cores:
-                return await self._send(job)
+            async with self._queue:
+                while taken < (self._workers if alone else 1):
+                    await self._cores.acquire()
+                    taken += 1
+            return await self._send(job)
         finally:
             self.running -= 1
+            for _ in range(taken):
+                self._cores.release()
 
     async def _send(self, job: Job) -> Outcome:
         ours, theirs = socket.socketpair()

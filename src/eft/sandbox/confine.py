@@ -11,11 +11,17 @@ import resource
 import site
 import socket
 import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 import landlockpy
 import pyseccomp
 from landlockpy import AccessFS, Ruleset, Scope
+
+from eft.paths import PACKAGE
 
 MAX_FILE_BYTES = 64 << 20
 _SIGNAL_SCOPE_ABI = 6  # Linux 6.12
@@ -42,21 +48,24 @@ _BLOCKED_CALLS = {
 _SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal"
 
 
-def check_support() -> None:
+def prepare() -> None:
+    """Do once, before forking, what every candidate would otherwise repeat."""
     if not landlockpy.supported():
         raise OSError("this kernel has no Landlock (Linux 5.13 or later)")
+    _system_rules()
+    _call_filter()
 
 
-def confine(scratch: Path) -> None:
+def confine(scratch: Path, readable: Sequence[Path]) -> None:
     """Irreversible, and inherited by every child. Call it before any thread starts."""
-    abi = _restrict_files(scratch)
+    _restrict_files(scratch, readable)
     if os.getuid() == 0:
         # The kernel exempts real user 0 from the process limit. Effective user 0 still reads root's Python.
         os.setresuid(_NOBODY, 0, 0)
     header, no_capabilities = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     if ctypes.CDLL(None, use_errno=True).capset(header, no_capabilities):
         raise OSError(ctypes.get_errno(), "cannot drop capabilities")
-    _restrict_calls(abi)
+    _call_filter().load()
 
 
 def limit_resources(memory_bytes: int, processes: int) -> None:
@@ -74,24 +83,41 @@ def limit_resources(memory_bytes: int, processes: int) -> None:
         resource.setrlimit(kind, (lowest, lowest))
 
 
-def _restrict_files(scratch: Path) -> int:
+def _restrict_files(scratch: Path, readable: Sequence[Path]) -> None:
+    with Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) as rules:
+        for path, access in [*_system_rules(), *_reading(readable)]:
+            with suppress(FileNotFoundError):  # uninstalled since the server started
+                rules.allow_path(path, access)
+        rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
+        rules.allow_path(scratch, rules.handled_fs & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK))
+        rules.restrict()
+
+
+@cache
+def _system_rules() -> list[tuple[str, AccessFS]]:
     # Not the whole of a prefix: a virtual environment's may be the user's project folder.
     prefixes = (sys.prefix, sys.base_prefix)
     python = [Path(prefix, name) for prefix in prefixes for name in ("lib", "lib64", "bin", "pyvenv.cfg")]
     python += map(Path, [*site.getsitepackages(), site.getusersitepackages()])
-    with Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) as rules:
-        for path in [*python, *map(Path, f"{_SYSTEM_FOLDERS} {_SYSTEM_FILES}".split())]:
-            if path.is_dir():
-                rules.allow_path(path, AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE)
-            elif path.exists():
-                rules.allow_path(path, AccessFS.READ_FILE)
-        rules.allow_path(os.devnull, AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE)
-        rules.allow_path(scratch, rules.handled_fs & ~(AccessFS.MAKE_CHAR | AccessFS.MAKE_BLOCK))
-        rules.restrict()
-        return rules.abi_version
+    return list(dict(_reading([*python, *map(Path, f"{_SYSTEM_FOLDERS} {_SYSTEM_FILES}".split())])).items())
 
 
-def _restrict_calls(landlock_abi: int) -> None:
+def _reading(paths: Iterable[Path]) -> Iterator[tuple[str, AccessFS]]:
+    """Rules to read `paths`, but not this package if it is installed among them: verifiers hold hidden answers."""
+    for path in map(Path.resolve, paths):
+        if path in PACKAGE.parents:
+            yield str(path), AccessFS.READ_DIR
+            yield from _reading(child for child in path.iterdir() if child.resolve().parent == path)
+        elif path.exists() and path != PACKAGE:
+            yield (
+                str(path),
+                AccessFS.READ_FILE | AccessFS.EXECUTE | (AccessFS.READ_DIR if path.is_dir() else 0),
+            )
+
+
+@cache
+def _call_filter() -> Any:
+    landlock_abi = landlockpy.abi_version()
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
     deny, argument = pyseccomp.ERRNO(errno.EPERM), pyseccomp.Arg
     blocked = " ".join(_BLOCKED_CALLS.values()).split()
@@ -106,4 +132,4 @@ def _restrict_calls(landlock_abi: int) -> None:
     rules.add_rule(deny, "socketpair", argument(1, pyseccomp.MASKED_EQ, 0b110, socket.SOCK_DGRAM))
     for name in ("prlimit64", "sched_setaffinity"):
         rules.add_rule(deny, name, argument(0, pyseccomp.NE, 0))  # process 0 is the caller
-    rules.load()
+    return rules

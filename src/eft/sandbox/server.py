@@ -11,6 +11,8 @@ import importlib
 import json
 import os
 import pickle
+import re
+import runpy
 import select
 import shutil
 import signal
@@ -18,18 +20,22 @@ import socket
 import sys
 import tempfile
 import time
+import traceback
 from pathlib import Path
+from typing import NoReturn
 
 import psutil
 
 from eft.sandbox import candidate
-from eft.sandbox.candidate import Job, Outcome
+from eft.sandbox.cell import Cell
+from eft.sandbox.job import Job, Outcome
 
 MAX_RESULT_BYTES = 16 << 20
 MAX_OUTPUT_BYTES = 16 << 20
 _KEPT_CHARACTERS = 2000
 _POLL_SECONDS = 0.1
 _PR_SET_CHILD_SUBREAPER = 36
+_LIBC = ctypes.CDLL(None)
 _PRELOADED = ("numpy.random", "scipy.optimize", "scipy.spatial")
 
 
@@ -38,7 +44,7 @@ def serve(control: socket.socket, confine: bool) -> None:
     for name in _PRELOADED:
         importlib.import_module(name)
     if confine:
-        importlib.import_module("eft.sandbox.confine").check_support()
+        importlib.import_module("eft.sandbox.confine").prepare()
     gc.freeze()  # keeps the collector from dirtying, and so copying, the shared pages
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control.send(b"ready")
@@ -56,27 +62,59 @@ def serve(control: socket.socket, confine: bool) -> None:
 
 def _supervise(job: Job, connection: socket.socket) -> Outcome:
     # As a subreaper we inherit the candidate's orphans, so they are counted and waited for.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     scratch = Path(tempfile.mkdtemp(prefix="eft-"))
     (output_fd, output_end), (result_fd, result_end) = os.pipe(), os.pipe()
     if (pid := os.fork()) == 0:
-        candidate.run(job, scratch, output_end, result_end)
+        _run(job, scratch, output_end, result_end)
     received = {output_fd: bytearray(), result_fd: bytearray()}
     try:
         broken_limit = _watch(job, pid, connection, received)
     finally:
         status = _kill_all(pid)
         shutil.rmtree(scratch, ignore_errors=True)
-    output = received[output_fd][-_KEPT_CHARACTERS:].decode(errors="replace")
+    # The folder's name is random, and would make prompts that quote an error differ from run to run.
+    output, answer = (
+        re.sub(rb"%b(/tmp\w{8})?" % re.escape(bytes(scratch)), b".", each) for each in received.values()
+    )
+    printed = output[-_KEPT_CHARACTERS:].decode(errors="replace")
     if broken_limit:
-        return Outcome(error=broken_limit, timed_out=broken_limit.startswith("timed out"), output=output)
+        return Outcome(error=broken_limit, timed_out=broken_limit.startswith("timed out"), output=printed)
     try:
-        result = json.loads(received[result_fd])
+        result = json.loads(answer)
         if "error" in result:
-            return Outcome(error=str(result["error"])[:_KEPT_CHARACTERS] or "error", output=output)
-        return Outcome(value=result["value"], output=output)
+            return Outcome(error=str(result["error"])[:_KEPT_CHARACTERS] or "error", output=printed)
+        return Outcome(value=result["value"], output=printed)
     except (ValueError, KeyError, TypeError, RecursionError):
-        return Outcome(error=f"the program exited with status {status} before returning", output=output)
+        return Outcome(error=f"the program exited with status {status} before returning", output=printed)
+
+
+def _run(job: Job, scratch: Path, output_fd: int, result_fd: int) -> NoReturn:
+    """In a process group of its own, write what the candidate or its judge returns to `result_fd`."""
+    try:
+        os.setsid()
+        os.dup2(output_fd, 1)
+        os.dup2(output_fd, 2)
+        candidate.keep_only(result_fd)
+        if job.judge is None:
+            candidate.enter(job, scratch)
+        pid = os.getpid()
+        try:
+            if job.judge is None:
+                value = candidate.load(job.files, job.entry)(*job.arguments)
+            else:
+                value = runpy.run_path(str(job.judge))["judge"](Cell(job, scratch), **job.arguments[0])
+            result = json.dumps({"value": value}, default=candidate.plain)
+        except BaseException as error:
+            result = json.dumps({"error": candidate.describe(error)})
+        if os.getpid() == pid:  # a process that the candidate forked returns here too
+            with os.fdopen(result_fd, "w") as file:
+                file.write(result)
+            sys.stdout.flush()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(0)
 
 
 def _watch(job: Job, pid: int, connection: socket.socket, received: dict[int, bytearray]) -> str | None:

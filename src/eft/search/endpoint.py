@@ -1,7 +1,6 @@
 """Replies from any OpenAI-compatible server."""
 
 import asyncio
-import os
 from typing import Any
 
 import openai
@@ -16,9 +15,9 @@ _TOO_LONG = ("context length", "context_length", "context window", "maximum mode
 
 
 class EndpointMutator:
-    def __init__(self, config: Searching, url: str, model: str) -> None:
+    def __init__(self, config: Searching, url: str, model: str, key: str) -> None:
         self._config, self._model, endpoint = config, model, config.endpoint
-        self._key = os.environ.get(endpoint.key_env, "")
+        self._key = key
         self._has_replied = False
         self._slots = asyncio.Semaphore(endpoint.concurrency)
         # The client repeats a 429, a 5xx or a dropped connection, backing off and honouring Retry-After.

@@ -16,9 +16,8 @@ from eft.search.journal import Journal
 from eft.search.mutator import Mutator, Request
 from eft.search.population import Population, Proposal
 from eft.search.tally import Tally
-from eft.tasks.task import Evaluation, Task
+from eft.tasks.task import SUFFIXES, Evaluation, Task
 
-_SUFFIXES = {"python": ".py", "cpp": ".cpp"}
 _UNUSABLE = {"length": "the reply was cut off", "prompt_too_long": "the prompt exceeds the model's context"}
 
 
@@ -38,6 +37,11 @@ class SearchLoop:
         self._population = Population(self.task, self.initial, self.config.search, self.seed)
         self._tally = Tally(self.task.program, self.initial)
 
+    def paid_replies(self) -> list[Reply]:
+        """Those of earlier runs of this command."""
+        done = {iteration: transition.reply for iteration, transition in self._journal.done.items()}
+        return list((self._journal.replies | done).values())
+
     async def run(self) -> dict[str, Any]:
         """Keep one attempt in flight per island, and file the results in order.
 
@@ -53,7 +57,7 @@ class SearchLoop:
                     oldest, attempt = in_flight.popleft()
                     self._commit(oldest, await attempt)
         self._journal.close()
-        best = self._journal.path.with_name("best" + _SUFFIXES.get(self.task.language, ".txt"))
+        best = self._journal.path.with_name("best" + SUFFIXES.get(self.task.language, ".txt"))
         write_text(best, self._tally.best_code)
         return {"task": self.task.name, "seed": self.seed, **self._tally.result()}
 

@@ -11,6 +11,7 @@ from eft.errors import UserError
 from eft.records import Transition
 from eft.runs import FORMAT, open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
+from eft.search.budget import Capped
 from eft.search.journal import RESULTS
 from eft.search.loop import SearchLoop
 from eft.search.mutator import Mutator
@@ -21,8 +22,9 @@ OpenMutator = Callable[[Searching, Sandbox], AbstractAsyncContextManager[Mutator
 
 # Settings that cannot change a result. A restarted server may come back at another address.
 _FREE_TO_CHANGE: Any = {
-    "out": True,
-    "generation_batch": True,
+    **dict.fromkeys(
+        ("out", "generation_batch", "serve", "token_cap", "dry_run", "task_data", "upstream"), True
+    ),
     "endpoint": {"url", "key_env", "concurrency", "timeout", "retries"},
     "sandbox": {"workers"},
 }
@@ -58,6 +60,7 @@ async def _search_all(
 ) -> list[dict[str, Any]]:
     async with Sandbox(config.sandbox) as sandbox, open_mutator(config, sandbox) as mutator:
         initial = await _initial_evaluations(config, tasks, sandbox, start)
+        capped = Capped(mutator, config.token_cap, config.max_new_tokens) if config.token_cap else None
         with progress("Searching", len(tasks) * config.seeds * config.iterations) as advance:
             improved = 0
 
@@ -67,10 +70,12 @@ async def _search_all(
                 advance(note=f"{improved} Imp")
 
             loops = [
-                SearchLoop(task, seed, initial[task.name], config, mutator, sandbox, count)
+                SearchLoop(task, seed, initial[task.name], config, capped or mutator, sandbox, count)
                 for task in tasks
                 for seed in range(config.seeds)
             ]
+            if capped:
+                capped.charge(reply for loop in loops for reply in loop.paid_replies())
             async with asyncio.TaskGroup() as group:
                 searches = [group.create_task(loop.run()) for loop in loops]
     return [search.result() for search in searches]

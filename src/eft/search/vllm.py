@@ -1,15 +1,103 @@
-"""Serving a checkpoint with vLLM."""
+"""Serving a checkpoint with vLLM: the command for users, and a server of our own for one search."""
 
+import asyncio
+import json
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
+from eft.errors import UserError
+from eft.paths import die_with_parent
 from eft.runs import read_json
+from eft.terminal import say
+
+SERVED_NAME = "eft"
+_START_SECONDS, _STOP_SECONDS = 1800, 30
 
 
-def serve_command(folder: Path) -> list[str]:
+def executable() -> str | None:
+    return shutil.which(
+        "vllm", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
+    )
+
+
+def gpu_count() -> int:
+    if not shutil.which("nvidia-smi"):
+        return 0
+    listed = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout.count(
+        "GPU "
+    )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (
+        listed
+        if visible is None
+        else min(listed, len([name for name in visible.split(",") if name not in ("", "-1")]))
+    )
+
+
+def serve_command(folder: Path, thinking: bool | None = None) -> list[str]:
+    """With `thinking`, the server splits off the reasoning. Its parser has to be told the mode, or it takes an
+    answer without a think block for reasoning that was cut off."""
     config = read_json(folder / "config.json")
     command = ["vllm", "serve", str(folder), "--enable-prefix-caching"]
-    if config.get("model_type", "").startswith("qwen3"):
-        command += ["--reasoning-parser", "qwen3"]
     if "vision_config" in config:
         command.append("--language-model-only")
+    if thinking is not None and config.get("model_type", "").startswith("qwen3"):
+        mode = json.dumps({"enable_thinking": thinking})
+        command += ["--reasoning-parser", "qwen3", "--default-chat-template-kwargs", mode]
     return command
+
+
+@asynccontextmanager
+async def serving(folder: Path, key: str, log: Path) -> AsyncIterator[str]:
+    """Start one replica per GPU on loopback, and yield their URL. We split off the reasoning ourselves."""
+    if not (vllm := executable()):
+        raise UserError('vLLM is not installed; pip install ".[vllm]", or set serve=local')
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [vllm, *serve_command(folder)[1:], "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--served-model-name", SERVED_NAME, "--data-parallel-size", str(max(gpu_count(), 1))]
+    command += ["--generation-config", "vllm"]  # else the checkpoint's top-k and penalties would apply
+    say(f"Starting vLLM; its log is {log}")
+    with log.open("wb") as file:
+        server = subprocess.Popen(
+            command,
+            env=os.environ | {"VLLM_API_KEY": key},
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+            preexec_fn=lambda: die_with_parent(signal.SIGTERM),
+        )
+    try:
+        await _wait_until_healthy(server, port, log)
+        yield f"http://127.0.0.1:{port}/v1"
+    finally:
+        server.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            server.wait(_STOP_SECONDS)
+        with suppress(ProcessLookupError):
+            os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+async def _wait_until_healthy(server: subprocess.Popen[bytes], port: int, log: Path) -> None:
+    for _ in range(_START_SECONDS * 2):
+        if server.poll() is not None:
+            last_line = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
+            raise UserError(f"vLLM stopped while starting ({last_line}); see {log}")
+        with (
+            suppress(OSError, HTTPException),
+            closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection,
+        ):
+            connection.request("GET", "/health")
+            if connection.getresponse().status == 200:
+                return
+        await asyncio.sleep(0.5)
+    raise UserError(f"vLLM was not ready after {_START_SECONDS // 60} minutes; see {log}")

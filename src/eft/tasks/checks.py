@@ -5,15 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from eft.sandbox.job import Invalid
+
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 MAX_LENGTH = 1_000_000
 _DRAWN_STEPS = 200
-
-
-class Invalid(Exception):
-    """The answer breaks the task's rules. The message goes back to the model."""
 
 
 def require(condition: Any, message: str) -> None:

@@ -1,7 +1,8 @@
-"""Loads a family of tasks from a folder with task.yaml, a starting program and verifier.py."""
+"""Loads a family of tasks from a folder in our layout. docs/tasks.md describes it."""
 
 import runpy
-from collections.abc import Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -16,90 +17,142 @@ from eft.config import Settings
 from eft.errors import UserError
 from eft.runs import digest, digest_files
 from eft.sandbox.client import Sandbox
-from eft.tasks.checks import Invalid
-from eft.tasks.task import Evaluation, Task
+from eft.sandbox.job import Invalid
+from eft.tasks import cpp
+from eft.tasks.data import Data
+from eft.tasks.task import SUFFIXES, Evaluation, Task
+from eft.tasks.upstream import Upstream
 
 
-class _Variant(Settings):
+class Variant(Settings):
     params: dict[str, Any] = {}
     best_human: float | None = None
     best_known: float | None = None
     reference: PositiveFloat = 1.0  # the value whose combined_score is 1
 
 
-class _Family(Settings):
+class Family(Settings):
+    folder: Path
     domain: str
     statement: str
-    entry: str
+    language: Literal["python", "cpp"] = "python"
+    entry: str = "main"
     direction: Literal["maximize", "minimize"]
     timeout: PositiveFloat
-    tasks: dict[str, _Variant]
+    timed: bool = False  # its score depends on speed, so it runs alone
+    ships: list[str] = []  # files of this folder that go beside the program
+    data: Data | None = None
+    tasks: dict[str, Variant]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Family":
+        path = folder / "task.yaml"
+        try:
+            return cls.model_validate({**yaml.safe_load(path.read_bytes()), "folder": folder.resolve()})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise UserError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+        except (yaml.YAMLError, TypeError) as error:
+            raise UserError(f"{path}: {error}") from None
+
+    def lacks(self, name: str, folders: Mapping[str, Path | None]) -> str | None:
+        if self.language == "cpp" and not shutil.which(cpp.COMPILER):
+            return f"a C++ compiler ({cpp.COMPILER})"
+        return self.data.lacks(folders, self.tasks[name].params) if self.data else None
+
+    def task(
+        self, name: str, variant: Variant, files: Sequence[Path] = (), upstream: Upstream | None = None
+    ) -> Task:
+        """`files` are the task's data. `upstream` replaces the statement and the starting program."""
+        if upstream:
+            statement, program = upstream.statement, upstream.program
+        else:
+            source = self.folder / f"program{SUFFIXES[self.language]}.jinja"
+            statement = self._fill(self.statement, variant, files)
+            program = self._fill(source.read_text(encoding="utf-8-sig"), variant, files)
+        scorer = _Scorer(self, variant, files, upstream.helpers if upstream else {})
+        rules = (
+            self.model_dump(mode="json", exclude={"tasks", "folder", "data"}),
+            variant.params,
+            variant.reference,
+        )
+        return Task(
+            name=name,
+            domain=self.domain,
+            statement=statement,
+            program=program,
+            language=self.language,
+            maximize=self.direction == "maximize",
+            timeout=self.timeout,
+            best_human=variant.best_human,
+            best_known=variant.best_known,
+            version=digest(
+                rules, statement, program, digest_files(self.folder.glob("*.py")), digest_files(files)
+            )[:12],
+            evaluate=scorer.evaluate,
+        )
+
+    def _fill(self, text: str, variant: Variant, files: Sequence[Path]) -> str:
+        try:
+            return Template(text, undefined=StrictUndefined).render(variant.params, files=files).strip()
+        except TemplateError as error:
+            raise UserError(f"{self.folder}: {error}") from None
 
 
 @dataclass(frozen=True)
-class _Judge:
-    """Runs a candidate for its answer, and has the family's verifier compute the value in our process."""
+class _Scorer:
+    """Gets a value from the family's verifier.py, given the candidate's answer, or from its judge.py."""
 
-    folder: Path
-    family: _Family
-    variant: _Variant
+    family: Family
+    variant: Variant
+    files: Sequence[Path]
+    helpers: Mapping[str, str]
 
     @cached_property
     def verifier(self) -> Mapping[str, Any]:
-        return runpy.run_path(str(self.folder / "verifier.py"))
+        path = self.family.folder / "verifier.py"
+        return {} if self.judge else runpy.run_path(str(path))
+
+    @property
+    def judge(self) -> Path | None:
+        path = self.family.folder / "judge.py"
+        return path if path.exists() else None
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self.variant.params | ({"files": self.files} if self.family.data else {})
 
     @cached_property
-    def arguments(self) -> list[Any]:
-        return list(self.verifier["inputs"](**self.variant.params)) if "inputs" in self.verifier else []
+    def arguments(self) -> Sequence[Any]:
+        return [self.params] if self.judge else self._ask("inputs", ())
+
+    @cached_property
+    def beside_program(self) -> dict[str, str]:
+        shipped = {
+            name: (self.family.folder / name).read_text(encoding="utf-8") for name in self.family.ships
+        }
+        return {**shipped, **self.helpers, **self._ask("modules", {})}
+
+    def _ask(self, function: str, otherwise: Any) -> Any:
+        return self.verifier[function](**self.params) if function in self.verifier else otherwise
 
     async def evaluate(self, code: str, sandbox: Sandbox) -> Evaluation:
-        outcome = await sandbox.call(code, self.family.entry, self.family.timeout, self.arguments)
+        family, verifier = self.family, self.verifier
+        files = self.beside_program | {f"program{SUFFIXES[family.language]}": code}
+        outcome = await sandbox.call(
+            files, family.entry, family.timeout, self.arguments, self.judge, family.timed
+        )
         if outcome.error is not None:
             return Evaluation.invalid(outcome.error, outcome.timed_out, outcome.output)
         try:
             with np.errstate(all="ignore"):
-                value = np.float64(self.verifier["verify"](outcome.value, **self.variant.params))
+                value = np.float64(
+                    outcome.value if self.judge else verifier["verify"](outcome.value, **self.params)
+                )
                 ratio = value / self.variant.reference
-                drawing = self.verifier["draw"](outcome.value) if "draw" in self.verifier else None
-                return Evaluation.valid(float(value), float(ratio if self.maximize else 1 / ratio), drawing)
+                drawing = verifier["draw"](outcome.value) if "draw" in verifier else None
+                return Evaluation.valid(
+                    float(value), float(ratio if family.direction == "maximize" else 1 / ratio), drawing
+                )
         except Invalid as error:
             return Evaluation.invalid(str(error))
-
-    @property
-    def maximize(self) -> bool:
-        return self.family.direction == "maximize"
-
-
-def load_family(folder: Path) -> list[Task]:
-    path = folder / "task.yaml"
-    try:
-        family = _Family.model_validate(yaml.safe_load(path.read_bytes()))
-        return [_task(folder, family, name) for name in family.tasks]
-    except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
-    except (yaml.YAMLError, TemplateError) as error:
-        raise UserError(f"{path}: {error}") from None
-
-
-def _task(folder: Path, family: _Family, name: str) -> Task:
-    variant = family.tasks[name]
-    judge = _Judge(folder, family, variant)
-    statement, program = (
-        Template(text, undefined=StrictUndefined).render(variant.params).strip()
-        for text in (family.statement, (folder / "program.py.jinja").read_text(encoding="utf-8-sig"))
-    )
-    rules = family.model_dump(exclude={"tasks"}), variant.params, variant.reference
-    return Task(
-        name=name,
-        domain=family.domain,
-        statement=statement,
-        program=program,
-        language="python",
-        maximize=judge.maximize,
-        timeout=family.timeout,
-        best_human=variant.best_human,
-        best_known=variant.best_known,
-        version=digest(rules, program, digest_files([folder / "verifier.py"]))[:12],
-        evaluate=judge.evaluate,
-    )

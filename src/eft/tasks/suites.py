@@ -5,41 +5,86 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from eft.config import TaskSources
 from eft.errors import UserError
-from eft.tasks.folder import load_family
+from eft.tasks.folder import Family, Variant
 from eft.tasks.held_out import held_out_by_name
 from eft.tasks.task import Task
+from eft.tasks.upstream import Upstream, is_upstream, third_party_task
+
+_CATALOG = Path(__file__).with_name("catalog")
+_NOT_IN_THE_PAPER = "circle_packing_32"  # it is used for test-time RL only
 
 
 @cache
-def built_in() -> dict[str, Task]:
-    folders = sorted(path.parent for path in Path(__file__).parent.glob("catalog/*/task.yaml"))
-    return {task.name: task for folder in folders for task in load_family(folder)}
+def built_in() -> dict[str, Family]:
+    """Each task's family, by the task's name."""
+    families = (Family.read(path.parent) for path in sorted(_CATALOG.glob("*/task.yaml")))
+    return {name: family for family in families for name in family.tasks}
 
 
+@cache
 def suites() -> dict[str, list[str]]:
+    paper = [name for name in built_in() if held_out_by_name(name) and name != _NOT_IN_THE_PAPER]
     return {
+        "paper": paper,
+        "offline": [name for name in paper if built_in()[name].data is None],
         "training": [name for name in built_in() if not held_out_by_name(name)],
-        "held_out": [name for name in built_in() if held_out_by_name(name)],
     }
 
 
-def resolve(names: Sequence[str]) -> list[Task]:
+def expand(names: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(member for name in names for member in suites().get(name, [name])))
+
+
+def resolve(names: Sequence[str], sources: TaskSources) -> list[Task]:
+    """Every task, ready to run. Otherwise one error names all that is lacking."""
+    if unknown := sorted(sources.upstream.keys() - built_in().keys()):
+        raise UserError(f"upstream.{unknown[0]} is not a built-in task")
+    wanted: list[Task | tuple[str, Family]] = [
+        each for name in expand(names) for each in _find(name, sources)
+    ]
+    lacking: dict[str, list[str]] = {}
+    for name, family in (each for each in wanted if isinstance(each, tuple)):
+        if lack := family.lacks(name, sources.task_data):
+            lacking.setdefault(lack, []).append(name)
+    if lacking:
+        lacks = "; ".join(f"for {', '.join(names)}, {lack}" for lack, names in lacking.items())
+        raise UserError(f"not every task is ready (tasks=offline needs no data). Lacking: {lacks}")
     tasks: dict[str, Task] = {}
-    for task in (task for name in names for task in _resolve_one(name)):
+    for task in (_build(*each, sources) if isinstance(each, tuple) else each for each in wanted):
         if tasks.setdefault(task.name, task).version != task.version:
             raise UserError(f"two different tasks are named {task.name}; rename one")
     return list(tasks.values())
 
 
-def _resolve_one(name: str) -> list[Task]:
-    if name in built_in():
-        return [built_in()[name]]
-    if name in suites():
-        return [built_in()[member] for member in suites()[name]]
+def _find(name: str, sources: TaskSources) -> Sequence[Task | tuple[str, Family]]:
     folder = Path(name).expanduser()
+    if name in built_in():
+        return [(name, built_in()[name])]
     if (folder / "task.yaml").is_file():
-        return load_family(folder)
+        family = Family.read(folder)
+        return [(member, family) for member in family.tasks]
+    if (folder / "statement.txt").is_file():
+        return [_frontier_cs_problem(folder.resolve())]
+    if is_upstream(folder):
+        return [third_party_task(folder, sources.python)]
     close = difflib.get_close_matches(name, [*built_in(), *suites()], n=3)
-    hint = f"did you mean {' or '.join(close)}?" if close else f"the suites are {', '.join(suites())}"
+    hint = f"did you mean {' or '.join(close)}?" if close else "`eft tasks` lists them"
     raise UserError(f"{name!r} is not a task, a suite or a task folder; {hint}")
+
+
+def _build(name: str, family: Family, sources: TaskSources) -> Task:
+    variant = family.tasks[name]
+    try:
+        files = family.data.files(sources.task_data, variant.params) if family.data else []
+    except UserError as error:
+        raise UserError(f"{name} lacks {error}") from None
+    upstream = Upstream.read(sources.upstream[name]) if name in sources.upstream else None
+    return family.task(name, variant, files, upstream)
+
+
+def _frontier_cs_problem(folder: Path) -> Task:
+    files = [folder / "statement.txt", *sorted(folder.glob("*.cc")), *sorted(folder.glob("testdata/*.in"))]
+    name = f"frontier_cs_{folder.name}" if folder.name.isdigit() else folder.name
+    return Family.read(_CATALOG / "frontier_cs").task(name, Variant(params={"problem": folder.name}), files)

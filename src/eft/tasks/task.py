@@ -7,6 +7,8 @@ from typing import Any
 
 from eft.sandbox.client import Sandbox
 
+SUFFIXES = {"python": ".py", "cpp": ".cpp"}
+
 
 @dataclass(frozen=True)
 class Evaluation:
@@ -28,7 +30,7 @@ class Evaluation:
     @property
     def value(self) -> float | None:
         """In the task's own units; None if the program is invalid."""
-        return self.metrics.get("value")
+        return None if self.error else self.metrics.get("value", self.metrics.get("combined_score"))
 
     @property
     def error(self) -> str | None:

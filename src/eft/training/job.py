@@ -17,7 +17,7 @@ from eft.config import Training
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.runs import open_run
-from eft.training import arguments, hardware, resume
+from eft.training import arguments, hardware, resume, speedups
 from eft.training.chat import load_tokenizer, set_default_thinking
 from eft.training.memory import Layout, MemoryPlan, plan_memory
 from eft.training.models import load_model, model_folder
@@ -29,7 +29,21 @@ _MICRO_BATCH_TOKENS = {"cuda": 4096, "cpu": 1024}  # enough to fill a GPU; on th
 
 # Settings that cannot change the result, so a run may resume with others.
 _FREE_TO_CHANGE: Any = {
-    **dict.fromkeys("out data micro_batch_tokens memory_gb recompute zero wandb dry_run gpus".split(), True),
+    **dict.fromkeys(
+        [
+            "out",
+            "data",
+            "micro_batch_tokens",
+            "memory_gb",
+            "recompute",
+            "zero",
+            "compile",
+            "wandb",
+            "dry_run",
+            "gpus",
+        ],
+        True,
+    ),
     "trainer": {"save_steps", "save_total_limit", "logging_steps", "eval_steps"},
 }
 
@@ -69,7 +83,7 @@ class Job:
             )
         validation = load_samples(data, stage, "validation", tokenizer, limit)
         del validation.rows[config.validation_samples :]
-        set_default_thinking(tokenizer, bool(train.column("thinking")[train.rows].mean() >= 0.5))
+        set_default_thinking(tokenizer, train.mostly_thinking)
 
         layout, zero = _layout(config)
         budget = config.memory_gb * hardware.GB if config.memory_gb else hardware.memory_per_rank()
@@ -121,9 +135,14 @@ class Job:
 
     def load_model(self) -> Any:
         set_seed(self.config.seed)
-        return load_model(
+        model = load_model(
             self.folder, self.layout.dtype, self.layout.lora, hardware.attention(self.layout.bf16)
         )
+        if self.config.fp8:
+            speedups.use_fp8(model)
+        if self.config.compile:
+            speedups.compile_elementwise(model)
+        return model
 
     def provenance(self) -> Provenance:
         weights = self.config.model.weights
@@ -144,6 +163,7 @@ class Job:
         return Provenance(
             name=before.name + suffix,
             base=before.base,
+            thinking=self.train.mostly_thinking,
             stages=[*before.stages, stage],
             tasks=sorted({*before.tasks, *tasks}),
             held_out_included=sorted({*before.held_out_included, *self.data.held_out_among(tasks)}),

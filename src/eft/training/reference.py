@@ -27,6 +27,8 @@ def reference_log_probs(
         hardware.device().type,
         layout.ranks,
         layout.micro_batch_tokens,
+        job.config.fp8,
+        job.config.compile,
     )
     key = digest(job.weights_hash, arithmetic, [(samples.key, pairs) for samples, pairs in groups])
     shared, own = cache_dir("reference") / f"{key}.json", job.config.out / "reference.json"

@@ -45,6 +45,10 @@ class Samples:
     def column(self, name: str) -> NDArray[Any]:
         return np.asarray(self.dataset.data.column(name))
 
+    @property
+    def mostly_thinking(self) -> bool:
+        return bool(self.column("thinking")[self.rows].mean() >= 0.5)
+
     @cached_property
     def _lengths(self) -> tuple[list[int], list[int]]:
         prompts = self.column("prompt_length")

@@ -1,0 +1,5 @@
+defaults:
+  - _tasks
+  - _self_
+
+tasks: null              # a suite or a list of names; by default all

@@ -1,0 +1,48 @@
+"""Lists the built-in tasks, whether each is ready, and what it lacks."""
+
+from typing import Annotated
+
+from eft.cli import run_stage
+from eft.config import TaskSources, one_or_many
+from eft.errors import UserError
+from eft.tasks.folder import Family
+from eft.tasks.held_out import held_out_by_name
+from eft.tasks.suites import built_in, expand, suites
+from eft.terminal import say, show_table
+
+
+class Config(TaskSources):
+    tasks: Annotated[list[str], one_or_many] | None
+
+
+def main(config: Config) -> None:
+    names = (
+        expand(config.tasks)
+        if config.tasks
+        else sorted(built_in(), key=lambda name: not held_out_by_name(name))
+    )
+    if unknown := [name for name in names if name not in built_in()]:
+        raise UserError(f"{unknown[0]!r} is not a built-in task or suite")
+    rows = [
+        (
+            name,
+            "held out" if held_out_by_name(name) else "training",
+            family.domain,
+            state(name, family, config),
+        )
+        for name, family in ((name, built_in()[name]) for name in names)
+    ]
+    show_table(["task", "use", "domain", "state"], rows)
+    say("Suites: " + ", ".join(f"{suite} ({len(members)})" for suite, members in suites().items()))
+
+
+def state(name: str, family: Family, config: Config) -> str:
+    if lack := family.lacks(name, config.task_data):
+        return f"lacks {lack}"
+    if family.data and not config.task_data.get(family.data.key):
+        return f"lacks {family.data.about}, to be downloaded from {family.data.hub}"
+    return "ready"
+
+
+if __name__ == "__main__":
+    run_stage("tasks", Config, main)

@@ -1,0 +1,119 @@
+"""For judges: confined processes, timed from outside and given their inputs one at a time.
+
+A judge is our code and is not confined. Whatever it starts through its cell is.
+"""
+
+import os
+import pickle
+import resource
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any, NoReturn
+
+import msgpack
+import numpy as np
+
+from eft.sandbox import candidate
+from eft.sandbox.job import Invalid, Job
+
+_MAX_ANSWER_BYTES = 512 << 20
+_ARRAY = 1  # our msgpack extension type
+
+
+@dataclass(frozen=True)
+class Cell:
+    job: Job
+    scratch: Path
+
+    def folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def worker(self) -> "Worker":
+        """A Python process. It is a fork, so make it before reading anything that it must not know."""
+        folder, (ours, theirs) = self.folder(), socket.socketpair()
+        if os.fork() == 0:
+            _serve(self.job, folder, theirs.detach())
+        theirs.close()
+        return Worker(Connection(ours.detach()))
+
+    def start(
+        self,
+        command: Sequence[str | Path],
+        folder: Path,
+        readable: Sequence[Path] = (),
+        memory_bytes: int | None = None,
+        **streams: Any,
+    ) -> subprocess.Popen[bytes]:
+        def enter() -> None:
+            # Judges' usual rule: the stack may use all of the memory limit.
+            hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
+            if memory_bytes and (hard == resource.RLIM_INFINITY or memory_bytes <= hard):
+                resource.setrlimit(resource.RLIMIT_STACK, (memory_bytes, memory_bytes))
+            candidate.enter(self.job, folder, readable, memory_bytes)
+
+        # Run by root, a confined process has two user ids, and the C library then hides TMPDIR but not TMP.
+        environment = os.environ | dict.fromkeys(("HOME", "TMPDIR", "TMP"), str(folder))
+        return subprocess.Popen(command, env=environment, preexec_fn=enter, **streams)
+
+
+@dataclass(frozen=True)
+class Worker:
+    _connection: Connection
+
+    def load(self, files: Mapping[str, str], entry: str) -> None:
+        self.call(files, entry)
+
+    def call(self, *arguments: Any) -> tuple[Any, float]:
+        """The entry point's answer, and the seconds from sending the arguments to having all of the answer."""
+        request = pickle.dumps(arguments, pickle.HIGHEST_PROTOCOL)
+        try:
+            started = time.perf_counter()
+            self._connection.send_bytes(request)
+            message = self._connection.recv_bytes(_MAX_ANSWER_BYTES)
+            seconds = time.perf_counter() - started
+            error, answer = msgpack.unpackb(message, ext_hook=_unpack_array, strict_map_key=False)
+        except (EOFError, OSError, ValueError, TypeError):
+            raise Invalid("the program exited, or sent something other than its answer") from None
+        if error is not None:
+            raise Invalid(str(error))
+        return answer, seconds
+
+
+def _serve(job: Job, folder: Path, descriptor: int) -> NoReturn:
+    try:
+        candidate.keep_only(descriptor)
+        candidate.enter(job, folder)
+        connection, function = Connection(descriptor), None
+        while True:
+            arguments = pickle.loads(connection.recv_bytes())
+            try:
+                if function is None:
+                    function, answer = candidate.load(*arguments), None
+                else:
+                    answer = function(*arguments)
+                message = msgpack.packb([None, answer], default=_pack)
+            except BaseException as error:
+                message = msgpack.packb([candidate.describe(error), None], unicode_errors="replace")
+            connection.send_bytes(message)
+    finally:
+        os._exit(0)
+
+
+def _pack(value: Any) -> Any:
+    """Arrays of floats travel as bytes, so that sending them adds little to the measured time."""
+    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
+        return msgpack.ExtType(
+            _ARRAY, msgpack.packb([value.shape, value.astype(np.float64, copy=False).tobytes()])
+        )
+    return candidate.plain(value)
+
+
+def _unpack_array(kind: int, data: bytes) -> Any:
+    shape, values = msgpack.unpackb(data)
+    return np.frombuffer(values, np.float64).reshape(shape)

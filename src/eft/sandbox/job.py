@@ -1,0 +1,32 @@
+"""The two records that cross the sandbox's boundary. Jobs go in as pickles; only JSON comes out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+PROGRAM, ADAPTER = "program.py", "adapter.py"
+
+
+class Invalid(Exception):
+    """The answer breaks the task's rules. The message goes back to the model."""
+
+
+@dataclass(frozen=True)
+class Job:
+    files: Mapping[str, str]  # the candidate's folder. An adapter, if there is one, stands between us and it
+    entry: str
+    arguments: Sequence[Any]
+    judge: Path | None  # a script of ours that runs the candidate itself, through a `Cell`
+    timeout: float
+    memory_bytes: int
+    processes: int
+    confine: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    value: Any = None  # what the entry point or the judge returned, as JSON's types
+    error: str | None = None
+    timed_out: bool = False
+    output: str = ""  # the end of stdout and stderr

@@ -1,0 +1,64 @@
+"""What a search will cost in tokens, and a cap that it cannot pass."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from eft.config import Searching
+from eft.errors import UserError
+from eft.records import Reply
+from eft.search.mutator import Mutator, Request
+from eft.tasks.task import Task
+
+_CHARACTERS_PER_TOKEN = 3.5
+_TEMPLATE_TOKENS = {"openevolve": 700, "short": 80}
+_PAPERS_REPLY_TOKENS = 6865
+_CHAT_TEMPLATE_TOKENS = 32
+
+
+def estimate(config: Searching, tasks: Sequence[Task]) -> str:
+    search, each = config.search, config.seeds * config.iterations
+    shown = 1 + (search.top_programs + 2 * search.diverse_programs if search.templates == "openevolve" else 0)
+    text = sum(len(task.statement) + shown * len(task.program) for task in tasks) / _CHARACTERS_PER_TOKEN
+    attempts = each * len(tasks)
+    prompts = each * text + attempts * _TEMPLATE_TOKENS[search.templates]
+    replies = attempts * min(config.max_new_tokens, _PAPERS_REPLY_TOKENS)
+    return (
+        f"{attempts:,} attempts. Estimated tokens: {prompts:,.0f} in prompts, more as the programs grow, and "
+        f"{replies:,} in replies (at most {attempts * config.max_new_tokens:,})."
+    )
+
+
+class Capped:
+    """Sends a request only while the worst case of all those in flight stays within the cap."""
+
+    def __init__(self, mutator: Mutator, cap: int, max_new_tokens: int) -> None:
+        self._mutator, self._cap, self._max_new_tokens = mutator, cap, max_new_tokens
+        self._spent = self._reserved = 0
+        self._changed = asyncio.Condition()
+
+    def charge(self, replies: Iterable[Reply]) -> None:
+        self._spent += sum((reply.prompt_tokens or 0) + (reply.completion_tokens or 0) for reply in replies)
+
+    async def reply(self, request: Request) -> Reply:
+        # No token is shorter than a byte.
+        prompt = len((request.system + request.user).encode(errors="replace")) + _CHAT_TEMPLATE_TOKENS
+        worst = prompt + self._max_new_tokens
+        async with self._changed:
+            await self._changed.wait_for(
+                lambda: not self._reserved or self._spent + self._reserved + worst <= self._cap
+            )
+        if self._spent + worst > self._cap:
+            raise UserError(
+                f"stopped at {self._spent:,} tokens, since one more reply could pass token_cap={self._cap}; "
+                "raise it, and the same command resumes"
+            )
+        self._reserved += worst
+        reply = await self._mutator.reply(request)
+        self._reserved -= worst
+        if reply.completion_tokens is None:  # the server does not count, so assume the worst
+            reply = replace(reply, prompt_tokens=prompt, completion_tokens=self._max_new_tokens)
+        self.charge([reply])
+        async with self._changed:
+            self._changed.notify_all()
+        return reply

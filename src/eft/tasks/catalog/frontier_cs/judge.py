@@ -1,0 +1,98 @@
+"""Judges a problem folder in FrontierCS's layout with its own checker or interactor. A failed case scores 0."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+from statistics import fmean
+from subprocess import DEVNULL, PIPE
+from typing import Any
+
+import yaml
+
+from eft.paths import cache_dir
+from eft.runs import digest_files
+from eft.sandbox.cell import Cell
+from eft.sandbox.job import Invalid
+from eft.tasks import cpp
+from eft.tasks.checks import require
+
+_UNITS = {"ms": 1e-3, "s": 1, "k": 2**10, "kb": 2**10, "m": 2**20, "mb": 2**20, "g": 2**30, "gb": 2**30}
+_CHECKER_SECONDS = 60
+
+
+def judge(cell: Cell, problem: object, files: list[Path]) -> float:
+    folder = files[0].parent
+    config = yaml.safe_load((folder / "config.yaml").read_bytes())
+    seconds, memory = _amount(config.get("time", "2s")), int(_amount(config.get("memory", "256m")))
+    interactive = config.get("type") == "interactive"
+    source = config.get("interactor", "interactor.cc") if interactive else config.get("checker", "chk.cc")
+    checker, binary = _checker(cell, folder / source), cpp.build(cell, cell.job.files[cpp.SOURCE], "gnu++17")
+    cases = sorted(folder.glob("testdata/*.in"))
+    require(cases, f"{folder / 'testdata'} has no cases")
+    play = _interact if interactive else _check
+    return 100 * fmean(play(cell, checker, binary, case, seconds, memory) for case in cases)
+
+
+def _amount(text: object) -> float:
+    number, unit = re.findall(r"([\d.]+)\s*([a-z]*)", str(text).lower())[0]
+    return float(number) * _UNITS.get(unit, 1)
+
+
+def _checker(cell: Cell, source: Path) -> Path:
+    """Compiled once: testlib takes several seconds."""
+    headers = [
+        path
+        for parent in source.parents[:3]
+        for name in ("testlib.h", "judge/include/testlib.h")
+        for path in parent.glob(name)
+    ]
+    cached = cache_dir("checkers") / digest_files([source, *headers[:1]])
+    if not cached.exists():
+        includes = [source.parent, *(header.parent for header in headers[:1])]
+        try:
+            built = cpp.build(
+                cell, source.read_text(encoding="utf-8-sig", errors="replace"), "gnu++17", includes
+            )
+        except Invalid as error:
+            raise Invalid(f"{source}: {error}") from None
+        Path(shutil.copy(built, f"{cached}.{os.getpid()}")).replace(cached)
+    return cached
+
+
+def _check(cell: Cell, checker: Path, binary: Path, case: Path, seconds: float, memory: int) -> float:
+    try:
+        output = cpp.run_case(cell, binary, case, seconds, memory)
+    except Invalid:
+        return 0.0
+    if b"Ratio:" in output.read_bytes():  # a checker may echo it
+        return 0.0
+    process = _start_checker(cell, checker, case, output, stdout=DEVNULL)
+    return _ratio(cell, cpp.finish(process, _CHECKER_SECONDS))
+
+
+def _interact(cell: Cell, interactor: Path, binary: Path, case: Path, seconds: float, memory: int) -> float:
+    with _start_checker(cell, interactor, case, Path("transcript"), stdin=PIPE, stdout=PIPE) as theirs:
+        ours = cpp.start(cell, binary, memory, stdin=theirs.stdout, stdout=theirs.stdin)
+        theirs.stdin.close()
+        theirs.stdout.close()
+        finished = cpp.finish(ours, seconds) == 0
+        ratio = _ratio(cell, cpp.finish(theirs, _CHECKER_SECONDS if finished else 0))
+    return ratio if finished else 0.0
+
+
+def _start_checker(cell: Cell, checker: Path, case: Path, output: Path, **streams: Any) -> Any:
+    answer = next(
+        (path for path in (case.with_suffix(".ans"), case.with_suffix(".out")) if path.exists()),
+        Path(os.devnull),
+    )
+    with (cell.scratch / "verdict").open("wb") as verdict:
+        readable = [checker, case, answer, *[output] * output.is_absolute()]
+        return cell.start([checker, case, output, answer], cell.folder(), readable, stderr=verdict, **streams)
+
+
+def _ratio(cell: Cell, status: int | None) -> float:
+    """Checkers give partial credit with any exit status. testlib quotes what it echoes, and that is ignored."""
+    verdict = re.sub(r'(?s)".*"', "", (cell.scratch / "verdict").read_text(errors="replace"))
+    found = re.search(r"Ratio: (\d+(?:\.\d*)?(?:[eE][-+]?\d+)?)", verdict)
+    return min(float(found[1]), 1.0) if found and status is not None else float(status == 0)

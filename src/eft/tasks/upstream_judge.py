@@ -1,0 +1,66 @@
+"""Runs a third party's evaluator, confined, under the interpreter that the user chose."""
+
+import json
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from eft.sandbox.cell import Cell
+from eft.sandbox.job import Invalid
+
+# An evaluator defines evaluate(path), or is a script whose last line of output is JSON.
+_RUNNER = """
+import contextlib, importlib, io, json, runpy, sys
+evaluator, program, *folders = sys.argv[1:]
+sys.path[:0], sys.argv = folders, [evaluator, program]
+module = importlib.import_module("evaluator")
+if hasattr(module, "evaluate"):
+    result = module.evaluate(program)
+    metrics, artifacts = getattr(result, "metrics", result), getattr(result, "artifacts", None)
+else:
+    with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
+        runpy.run_path(evaluator, run_name="__main__")
+    result = json.loads(printed.getvalue().strip().splitlines()[-1])
+    metrics, artifacts = result.get("metrics") or result, result.get("artifacts")
+with open(program + ".json", "w") as file:
+    plain = lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
+    json.dump([dict(metrics), dict(artifacts or {})], file, default=plain)
+"""
+_WHERE = "import json, site, sys; print(json.dumps([[sys.prefix, sys.base_prefix], site.getsitepackages()]))"
+_MAX_RESULT_BYTES = 1 << 20
+
+
+def judge(cell: Cell, folder: Path, evaluator: Path, python: Path) -> Any:
+    work, ((name, code),) = cell.folder(), cell.job.files.items()
+    # The folder's configs and dot files may hold keys. The rest is linked in, for evaluators that use relative paths.
+    shown = [path for path in folder.iterdir() if not (path.name[0] == "." or path.match("config*.y*ml"))]
+    for path in shown:
+        if path.name != name:
+            (work / path.name).symlink_to(path)
+    (work / name).write_text(code, encoding="utf-8", errors="replace")
+    prefixes, packages = json.loads(subprocess.check_output([python, "-I", "-c", _WHERE]))
+    environment = [
+        Path(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")
+    ]
+    command = [
+        python,
+        "-B",
+        "-c",
+        _RUNNER,
+        evaluator,
+        work / name,
+        work / evaluator.parent.relative_to(folder),
+        work,
+    ]
+    with (cell.scratch / "log").open("w+", errors="replace") as log:
+        status = cell.start(command, work, [*shown, *environment, *map(Path, packages)], stderr=log).wait()
+        log.seek(0)
+        last_words = "".join(log.readlines()[-1:]).strip()
+    result = work / f"{name}.json"
+    try:
+        if status == 0 and not result.is_symlink() and result.stat().st_size <= _MAX_RESULT_BYTES:
+            metrics, artifacts = json.loads(result.read_bytes())
+            return dict(metrics), dict(artifacts)
+    except (OSError, ValueError, TypeError):
+        pass
+    raise Invalid(f"the evaluator gave no result (status {status}): {last_words}")

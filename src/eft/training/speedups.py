@@ -1,0 +1,31 @@
+"""Optional changes to a loaded model that make it faster."""
+
+from typing import Any
+
+import torch
+
+from eft.errors import UserError
+from eft.training.models import causal_lm
+
+_FP8_MULTIPLE = 16  # FP8 matrix products need every dimension to be a multiple of this
+
+
+def use_fp8(model: Any) -> None:
+    """FP8 products in the layers' linear maps. This changes the gradient. On the CPU it is emulated."""
+    try:
+        from torchao.float8 import Float8LinearConfig, convert_to_float8_training
+    except ImportError:
+        raise UserError('fp8=true needs torchao; pip install ".[fp8]"') from None
+
+    def suits(linear: Any, name: str) -> bool:
+        return bool(linear.in_features % _FP8_MULTIPLE == linear.out_features % _FP8_MULTIPLE == 0)
+
+    config = Float8LinearConfig(pad_inner_dim=True, emulate=not torch.cuda.is_available())
+    convert_to_float8_training(causal_lm(model).base_model.layers, module_filter_fn=suits, config=config)
+
+
+def compile_elementwise(model: Any) -> None:
+    """Fuse the norms, and FP8's scaling and casts. ZeRO-3's hooks stay outside the compiled functions."""
+    for module in causal_lm(model).base_model.layers.modules():
+        if any(kind in type(module).__name__ for kind in ("RMSNorm", "Float8Linear")):
+            module.forward = torch.compile(module.forward, dynamic=True)

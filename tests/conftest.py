@@ -1,0 +1,60 @@
+import os
+import tarfile
+
+import pytest
+from hypothesis import settings
+
+from tests.helpers import SHARED, entry, run, write_lines
+from tests.stand_in import StandIn
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """Keep the tests out of the user's caches and accounts."""
+    cache = tmp_path_factory.mktemp("cache")
+    os.environ.update(EFT_CACHE=str(cache), HF_DATASETS_CACHE=str(cache / "datasets"), WANDB_MODE="disabled")
+    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
+    os.environ.pop("OPENAI_API_KEY", None)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("the reference data is not beside the checkout")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def real_runs(shared, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("real")
+    with tarfile.open(shared / "runs.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder / "runs"
+
+
+@pytest.fixture(scope="session")
+def small_data(tmp_path_factory):
+    """11 Imp and 10 Reg samples of unequal lengths from three tasks, a third of them with reasoning."""
+    folder = tmp_path_factory.mktemp("small")
+    for task in range(3):
+        rows = [
+            entry(
+                n,
+                1.0 - 2 * (n % 2),
+                user=f"Improve x = {n}. " * (1 + n % 7),
+                reasoning="Try more." * (task == 0),
+            )
+            for n in range(7 * task, 7 * task + 7)
+        ]
+        write_lines(folder / "logs" / f"task_{'abc'[task]}" / "evolution_trace.jsonl", rows)
+    run("prepare", f"sources={folder / 'logs'}", f"out={folder / 'data'}")
+    return folder / "data"
+
+
+@pytest.fixture
+def server():
+    with StandIn() as stand_in:
+        yield stand_in

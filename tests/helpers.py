@@ -1,0 +1,108 @@
+import asyncio
+import json
+import runpy
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+from eft import cli
+from eft.config import Limits, TaskSources
+from eft.sandbox.client import Sandbox
+from eft.tasks.suites import resolve
+
+ROOT = Path(__file__).parents[1]
+SHARED = ROOT.parent / "shared" / "data"
+EFT = [sys.executable, "-m", "eft"]
+CPU_ZERO3 = ROOT / "launch" / "accelerate" / "cpu_zero3.yaml"
+
+
+def run(stage, *overrides):
+    """Run a stage's script in this process. A UserError is raised, not printed."""
+
+    def run_stage(name, schema, function):
+        function(cli.load_config(name, schema, [str(override) for override in overrides]))
+
+    with mock.patch.object(cli, "run_stage", run_stage):
+        runpy.run_path(str(ROOT / cli.STAGES[stage][0]), run_name="__main__")
+
+
+def eft(*arguments, **options):
+    return subprocess.run(
+        [*EFT, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def two_ranks_command(script, *overrides):
+    launcher = [sys.executable, "-m", "accelerate.commands.launch", "--config_file", CPU_ZERO3]
+    return [*map(str, [*launcher, "--main_process_port", free_port(), ROOT / script, *overrides])]
+
+
+def two_ranks(script, *overrides, succeeds=True, **options):
+    done = subprocess.run(
+        two_ranks_command(script, *overrides), capture_output=True, text=True, timeout=300, **options
+    )
+    assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
+    return done
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def read(path):
+    return json.loads(Path(path).read_text())
+
+
+def lines(path):
+    return [json.loads(line) for line in Path(path).read_text().splitlines()]
+
+
+def write_lines(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def edit(old, new):
+    return f"<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE"
+
+
+def entry(number, delta=1.0, user=None, system="Improve it.", **fields):
+    """A line of an OpenEvolve trace."""
+    return {
+        "iteration": number,
+        "parent_id": "parent",
+        "child_id": f"child-{number}",
+        "parent_metrics": {"combined_score": 1.0},
+        "child_metrics": {"combined_score": 1.0 + delta},
+        "parent_code": "x = 0",
+        "child_code": f"x = {number + 1}",
+        "prompt": {"system": system, "user": user or f"Attempt {number}"},
+        "llm_response": edit("x = 0", f"x = {number + 1}"),
+        **fields,
+    }
+
+
+def evaluate(task, code=None, limits=None, **sources):
+    (task,) = resolve([str(task)], TaskSources(**sources))
+
+    async def score():
+        async with Sandbox(limits or Limits()) as sandbox:
+            return await task.evaluate(task.program if code is None else code, sandbox)
+
+    return asyncio.run(score())

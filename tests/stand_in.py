@@ -1,0 +1,75 @@
+"""An OpenAI-compatible server on loopback, whose replies the test chooses."""
+
+import asyncio
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from eft.search.mutator import Request
+from eft.search.scripted import ScriptedMutator
+
+
+def mutate(body):
+    """The scripted mutator's reply to a request."""
+    system, user = (message["content"] for message in body["messages"])
+    request = Request(
+        system, user, body.get("seed") or len(user), rewrite="SEARCH" not in user.split("# Task")[-1]
+    )
+    return {"content": asyncio.run(ScriptedMutator().reply(request)).content}
+
+
+class StandIn(ThreadingHTTPServer):
+    """`answer(body)` returns a message, an HTTP status, or None to drop the connection."""
+
+    request_queue_size = 1024
+
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
+        self.answer, self.requests, self.keys = mutate, [], set()
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.overrides = [f"endpoint.url={self.url}", "endpoint.model=stand-in"]
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, *_):
+        pass  # tests kill their clients
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._send(200, {"data": []})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append(body)
+        self.server.keys.add(self.headers["authorization"])
+        answer = self.server.answer(body)
+        if isinstance(answer, int):
+            self._send(answer, {"error": {"message": f"refused {self.headers['authorization']}"}})
+        elif answer is not None:
+            choice = {
+                "finish_reason": answer.pop("finish_reason", "stop"),
+                "message": {"role": "assistant", **answer},
+            }
+            self._send(200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 20}})
+
+    def _send(self, status, value):
+        payload = json.dumps(value).encode()
+        self.send_response(status)
+        for header in {
+            "content-type": "application/json",
+            "content-length": len(payload),
+            "retry-after-ms": 1,
+        }.items():
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(payload)
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,101 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from eft import cli
+from eft.config import Searching, Settings, Training
+from eft.errors import UserError
+from eft.runs import open_run
+from tests.helpers import ROOT, eft, entry, free_port, run, write_lines
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        (["prepare", "sources=[/no/such/runs]"], "/no/such/runs"),
+        (["prepare", "sources=[empty]"], "no search logs"),
+        (["prepare", "sources=[unchanged]"], "no samples"),
+        (["prepare"], "sources="),
+        (["sft"], "run: eft prepare collection=finch"),
+        (["sft", "data=elsewhere"], "eft prepare 'sources=[RUNS]' out="),
+        (["sft", "batchsize=4"], "did you mean batch_size?"),
+        (["sft", "+colour=red"], "colour=red: unknown key"),
+        (["sft", "batch_size=many"], "batch_size=many"),
+        (["sft", "trainer.adam_beta2=0.9"], "+trainer.adam_beta2="),
+        (["sft", "model=gpt"], "qwen3.5-9b"),
+        (["export", "out=f"], "checkpoint="),
+        (["export", "checkpoint=nowhere", "out=f"], "nowhere"),
+        (["eval", "tasks=offline"], "model.path="),
+        (["eval", "tasks=circle_packing", "scripted=true"], "circle_packing_26"),
+        (["eval", "scripted=true"], "task_data.transactions="),
+        (["eval", "tasks=prism", "model.path=/no/model"], "/no/model"),
+        (
+            ["eval", "tasks=prism", "endpoint.url=http://127.0.0.1:PORT/v1", "endpoint.model=m"],
+            "cannot reach",
+        ),
+        (["score", "task=prism", "program=absent.py"], "absent.py"),
+        (["report", "runs=[empty]"], "not the output"),
+        (["pipeline"], "quickstart"),
+        (["fly"], "no stage"),
+    ],
+)
+def test_a_mistake_gets_one_line_that_names_it(arguments, named, tmp_path):
+    (tmp_path / "empty").mkdir()
+    write_lines(tmp_path / "unchanged" / "evolution_trace.jsonl", [entry(0, delta=0)])
+    done = eft(*(argument.replace("PORT", str(free_port())) for argument in arguments), cwd=tmp_path)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert line.startswith("error: ")
+    assert named in line
+
+
+@pytest.mark.parametrize("stage", cli.STAGES)
+def test_help_lists_the_keys_without_importing_torch(stage):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "eft", stage, "--help"], capture_output=True, text=True
+    )
+    assert done.returncode == 0
+    assert f"usage: eft {stage}" in done.stdout
+    assert not any(line.endswith(" torch") for line in done.stderr.splitlines())
+
+
+def test_every_model_loads_with_the_papers_settings():
+    names = sorted(path.stem for path in (ROOT / "conf" / "model").iterdir())
+    assert names == ["qwen3-8b", "qwen3.5-2b", "qwen3.5-4b", "qwen3.5-9b", "smollm2-135m", "tiny-qwen3.5"]
+    for name in names:
+        config = cli.load_config("sft", Training, [f"model={name}"])
+        assert (config.model.name, config.batch_size, config.peft) == (name, 128, None)
+        assert (config.trainer["learning_rate"], config.trainer["num_train_epochs"]) == (1e-5, 1)
+    search = cli.load_config("eval", Searching, [])
+    assert (search.iterations, search.temperature, search.top_p, search.max_new_tokens) == (
+        100,
+        0.7,
+        0.95,
+        30000,
+    )
+
+
+class _Paths(Settings, extra="ignore"):
+    runs: list[str]
+    out: str
+
+
+@given(st.text("aé日 (-=&", min_size=1, max_size=6).map(lambda text: f"/x{text}y"))
+def test_any_path_passes_through_an_override(path):
+    config = cli.load_config("report", _Paths, [f"runs=[{path},/b]", f"out={path}"])
+    assert (config.runs, config.out) == ([path, "/b"], path)
+
+
+def test_a_used_folder_is_refused_and_left_alone(tmp_path):
+    trace, out = write_lines(tmp_path / "task" / "evolution_trace.jsonl", [entry(0)]), tmp_path / "out"
+    run("prepare", f"sources={trace}", f"out={out}")
+    with pytest.raises(UserError, match="seed was 0, now 1"):
+        run("prepare", f"sources={trace}", f"out={out}", "seed=1")
+    with pytest.raises(UserError, match="files that eft did not write"):
+        run("prepare", f"sources={trace}", f"out={trace.parent}")
+    with open_run(tmp_path / "busy", "prepare", {}):
+        assert "another command" in eft("prepare", f"sources={trace}", f"out={tmp_path / 'busy'}").stderr
+    assert trace.exists()

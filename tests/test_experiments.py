@@ -1,0 +1,125 @@
+from types import SimpleNamespace
+
+import pytest
+
+from eft import steps
+from eft.errors import UserError
+from eft.runs import open_run
+from tests.helpers import CPU_ZERO3, ROOT, eft, free_port, read, run
+
+SHORT_SEARCH = "extra.eval='tasks=erdos_min_overlap search=short seeds=1 iterations=1 max_new_tokens=1'"
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Steps run in this process, to save importing torch for each. The list holds their arguments."""
+    commands = []
+
+    def run_here(command):
+        commands.append(command[command.index("eft") + 1 :])
+        try:
+            run(*commands[-1])
+        except UserError as error:
+            print(error)
+            return SimpleNamespace(returncode=1)
+        return SimpleNamespace(returncode=0)
+
+    monkeypatch.setattr(steps, "subprocess", SimpleNamespace(run=run_here))
+    return commands
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "conf/experiment").iterdir()))
+def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, tmp_path, launched):
+    command = [f"experiment={name}", "values.model=tiny-qwen3.5", f"out={tmp_path / 'my run'}", SHORT_SEARCH]
+    command += [f"extra.{stage}='batch_size=2 trainer.max_steps=1'" for stage in ("sft", "kto")]
+    command += [
+        f"++values.data='sources={small_data.parent / 'logs'}'",
+        "++values.num_tasks=[1,3]",
+        "++values.few=1",
+    ]
+    command += ["++values.some=2", "extra.collect='tasks=[tammes_14,step_sizes_4] iterations=8'"]
+    run("pipeline", *command)
+    (report,) = tmp_path.glob("**/report/report.json")
+    assert len(read(report)["comparisons"]) >= 1
+    launched.clear()
+    run("pipeline", *command)
+    assert {arguments[0] for arguments in launched} <= {"report", "sweep"}
+
+
+def test_a_dry_run_prints_the_plan_and_its_cost_and_writes_nothing(small_data, tmp_path, launched, capsys):
+    command = [
+        "experiment=kto",
+        "values.model=tiny-qwen3.5",
+        "values.tasks=offline",
+        f"out={tmp_path}",
+        "dry_run=true",
+    ]
+    run("pipeline", *command)
+    printed = capsys.readouterr().out
+    assert ("[9/9] eft report" in printed, printed.count("3,300 attempts"), list(tmp_path.iterdir())) == (
+        True,
+        3,
+        [],
+    )
+    run("prepare", f"sources={small_data.parent / 'logs'}", f"out={tmp_path / 'data'}")
+    run("pipeline", *command)
+    assert capsys.readouterr().out.count("memory per rank") == 2
+
+
+def sweep(data, out, *overrides):
+    training = "extra.sft='batch_size=2'"
+    return [
+        "sweep",
+        "model=tiny-qwen3.5",
+        f"data={data}",
+        "num_tasks=[1,2]",
+        f"out={out}",
+        training,
+        SHORT_SEARCH,
+        *overrides,
+    ]
+
+
+def test_a_failed_point_loses_no_other_and_a_rerun_does_only_what_is_missing(small_data, tmp_path, launched):
+    obstacle = tmp_path / "out/tasks-1/finch/someone's file"
+    with open_run(tmp_path / "out", "sweep", {}) as earlier:
+        earlier.start()
+        obstacle.parent.mkdir(parents=True)
+        obstacle.touch()
+    with pytest.raises(UserError, match="1 of 3 points failed"):
+        run(*sweep(small_data, tmp_path / "out"))
+    assert read(tmp_path / "out/report/report.json")["scaling"] == {"base": 0, "2 tasks": 2}
+    obstacle.unlink()
+    launched.clear()
+    run(*sweep(small_data, tmp_path / "out"))
+    assert [arguments[0] for arguments in launched] == ["export", "eval", "report"]
+    few, more = (set(read(tmp_path / f"out/tasks-{count}/finch/eft.json")["tasks"]) for count in (1, 2))
+    assert few < more
+    assert (tmp_path / "out/report/figures/scaling.pdf").exists()
+
+
+def test_a_sweep_of_two_rank_jobs_completes(small_data, tmp_path):
+    config = tmp_path / "accelerate.yaml"
+    config.write_text(f"{CPU_ZERO3.read_text()}main_process_port: {free_port()}\n")
+    done = eft(*sweep(small_data, tmp_path / "out", f"accelerate={config}", "token_budget=400"))
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("2, ZeRO-3") == 2
+
+
+def test_points_go_to_slurm_through_submitit(small_data, tmp_path, launched, monkeypatch):
+    import submitit
+
+    parameters = []
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda _: 2))
+
+    def submit(self, function, *arguments):
+        """There is no cluster here: keep the batch script, and run the job in place."""
+        parameters.append(self._executor._make_submission_file_text("command", "id"))
+        result = function(*arguments)
+        return SimpleNamespace(exception=lambda: None, result=lambda: result)
+
+    monkeypatch.setattr(submitit.AutoExecutor, "submit", submit)
+    run(*sweep(small_data, tmp_path, "launcher=slurm", "slurm.slurm_partition=big"))
+    assert len(parameters) == 3
+    assert all(line in parameters[0] for line in ("#SBATCH --gpus-per-node=8", "#SBATCH --partition=big"))
+    assert (tmp_path / "report/index.html").exists()

@@ -1,0 +1,216 @@
+import shutil
+import subprocess
+import sys
+from http.client import HTTPConnection
+from pathlib import Path
+from unittest import mock
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
+
+from eft.data.prepared import Prepared
+from eft.errors import UserError
+from eft.search.mutator import Request
+from eft.training.chat import load_tokenizer
+from eft.training.generation import Generator
+from eft.training.models import load_model
+from eft.training.samples import load_samples
+from eft.training.tiny import tiny_folder
+from tests.helpers import contents, entry, free_port, lines, read, run, wait_for, write_lines
+from tests.training_helpers import steps_of, tiny, weights
+
+IDS = torch.arange(10, 90)[None]
+
+
+def export(checkpoint, out, *overrides):
+    run("export", f"checkpoint={checkpoint / 'model'}", f"out={out}", *overrides)
+    return out
+
+
+@pytest.fixture(scope="module")
+def trained(small_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    run("sft", *tiny(small_data, folder / "sft"))
+    export(folder / "sft", folder / "finch")
+    return folder
+
+
+def test_the_export_has_the_bases_layout_and_the_trained_weights(trained):
+    base, finch = tiny_folder(), trained / "finch"
+    assert (finch / "config.json").read_bytes() == (base / "config.json").read_bytes()
+    before, after = (load_file(folder / "model.safetensors") for folder in (base, finch))
+    assert {name: (t.shape, t.dtype) for name, t in after.items()} == {
+        name: (t.shape, t.dtype) for name, t in before.items()
+    }
+    kept = {name for name in before if torch.equal(before[name], after[name])}
+    assert kept == {name for name in before if name.startswith(("mtp.", "model.visual."))}
+    assert "mtp.fc.weight" in kept
+    expected = load_model(trained / "sft/model", torch.float32)(IDS).logits
+    for kind in (AutoModelForCausalLM, AutoModelForImageTextToText):
+        torch.testing.assert_close(kind.from_pretrained(finch)(IDS).logits, expected)
+    assert "- task_b" in (finch / "README.md").read_text()
+
+
+def test_the_export_prompts_as_training_did_and_stops_on_the_trained_token(trained, small_data):
+    tokenizer, data = AutoTokenizer.from_pretrained(trained / "finch"), Prepared.open(small_data)
+    samples = load_samples(data, "sft", "train", load_tokenizer(tiny_folder()), 9999)
+    number, row = next(
+        (n, row) for n, row in enumerate(next(data.rows("sft", "train"))) if row["task"] == "task_b"
+    )
+    tokens, start = samples.tokens((number, number)).tolist(), samples.prompt_length((number, number))
+    assert (
+        tokenizer.apply_chat_template(row["prompt"], add_generation_prompt=True)["input_ids"]
+        == tokens[:start]
+    )
+    end_of_turn, end_of_text = tokenizer.convert_tokens_to_ids(["<|im_end|>", "<|endoftext|>"])
+    assert end_of_turn in tokens[start:]
+    assert GenerationConfig.from_pretrained(trained / "finch").eos_token_id == [end_of_turn, end_of_text]
+
+
+def test_a_tied_sharded_bf16_base_whose_pad_is_its_end_token_learns_to_stop(tmp_path):
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    tokenizer = load_tokenizer(tiny_folder())
+    tokenizer.pad_token = tokenizer.eos_token
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ends = dict.fromkeys(("pad_token_id", "eos_token_id"), tokenizer.eos_token_id)
+    torch.manual_seed(0)
+    model = LlamaForCausalLM(
+        LlamaConfig(vocab_size=len(tokenizer), tie_word_embeddings=True, **shape, **ends)
+    )
+    model.bfloat16().save_pretrained(tmp_path / "base", max_shard_size="100KB")
+    tokenizer.save_pretrained(tmp_path / "base")
+    trace = write_lines(tmp_path / "task/evolution_trace.jsonl", [entry(0, llm_response="return value")])
+    run("prepare", f"sources={trace}", f"out={tmp_path / 'data'}")
+    run(
+        "sft",
+        *tiny(
+            tmp_path / "data",
+            tmp_path / "sft",
+            f"model.path={tmp_path / 'base'}",
+            "trainer.learning_rate=0.03",
+            steps=80,
+        ),
+    )
+    finch = export(tmp_path / "sft", tmp_path / "finch")
+    assert len(list(finch.glob("*.safetensors"))) > 1
+    assert {tensor.dtype for tensor in weights(finch).values()} == {torch.bfloat16}
+    (reply,) = Generator(str(finch), 0, 1, 20, None).replies([Request("Improve it.", "Attempt 0", 0, False)])
+    assert (reply.content, reply.finish_reason) == ("return value", "stop")
+
+
+@pytest.mark.parametrize("first_stage", ["peft=lora", "peft=null"])
+def test_lora_trains_in_both_stages_and_export_merges_it(small_data, tmp_path, first_stage):
+    run("sft", *tiny(small_data, tmp_path / "sft", first_stage, "recompute=all"))
+    run("kto", *tiny(small_data, tmp_path / "kto", "peft=lora", f"sft_out={tmp_path / 'sft'}"))
+    assert steps_of(tmp_path / "kto")[0]["loss"] == pytest.approx(0.5)
+    assert all("lora_" in name for name in weights(tmp_path / "kto/model"))
+    finch = export(tmp_path / "kto", tmp_path / "finch")
+    merged, adapted, before = (
+        load_model(folder, torch.float32)(IDS).logits
+        for folder in (finch, tmp_path / "kto/model", tmp_path / "sft/model")
+    )
+    torch.testing.assert_close(merged, adapted)
+    assert not torch.allclose(merged, before, atol=1e-3)
+
+
+def test_a_base_that_does_not_fit_is_refused_and_nothing_is_written(trained, tmp_path):
+    base = shutil.copytree(tiny_folder(), tmp_path / "base")
+    tensors = load_file(base / "model.safetensors")
+    del tensors["lm_head.weight"]
+    save_file(tensors, base / "model.safetensors")
+    with pytest.raises(UserError, match=r"no tensor lm_head\.weight"):
+        export(trained / "sft", tmp_path / "out", f"base={base}")
+    with (
+        mock.patch("eft.training.export._Tensors.get", return_value=None),
+        pytest.raises(UserError, match="does not compute"),
+    ):
+        export(trained / "sft", tmp_path / "out")
+    assert set(contents(tmp_path / "out")) <= {".lock"}
+
+
+def test_pushing_happens_only_when_asked_and_is_private(trained):
+    with mock.patch("huggingface_hub.HfApi", autospec=True) as hub:
+        export(trained / "sft", trained / "finch")
+        assert not hub.called
+        export(trained / "sft", trained / "finch", "push_to_hub=me/finch")
+    hub.return_value.create_repo.assert_called_once_with("me/finch", private=True, exist_ok=True)
+    assert hub.return_value.upload_folder.call_args.kwargs["folder_path"] == trained / "finch"
+
+
+def test_held_out_tasks_in_the_data_are_named_by_the_checkpoint_and_every_report(tmp_path):
+    trace = write_lines(
+        tmp_path / "renamed/evolution_trace.jsonl", [entry(0, user="def compute_model_placement():")]
+    )
+    run("prepare", f"sources={trace}", "allow_held_out=true", f"out={tmp_path / 'data'}")
+    run("sft", *tiny(tmp_path / "data", tmp_path / "sft", steps=1))
+    finch = export(tmp_path / "sft", tmp_path / "finch")
+    assert "Trained on held-out tasks: prism" in (finch / "README.md").read_text()
+    run(
+        "eval",
+        f"model.path={finch}",
+        "tasks=prism",
+        "seeds=1",
+        "iterations=1",
+        "max_new_tokens=1",
+        f"out={tmp_path / 'eval'}",
+    )
+    run("report", f"runs={tmp_path / 'eval'}", f"out={tmp_path / 'report'}")
+    assert read(tmp_path / "report/report.json")["tasks"]["prism"]["runs"]["eval"]["seen_in_training"]
+    assert all(
+        "trained on prism" in (tmp_path / "report" / name).read_text() for name in ("index.html", "report.md")
+    )
+
+
+def test_a_reply_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
+    monkeypatch.setattr("eft.training.hardware.has_fast_bf16", lambda: False)
+    generator = Generator(str(tiny_folder()), 0.05, 0.95, 12, thinking=False)
+    requests = [Request("S", "word " * length, seed, False) for length, seed in ((3, 1), (3, 2), (90, 3))]
+    together = generator.replies(requests)
+    assert together == [generator.replies([request])[0] for request in requests]
+    assert together[0].content != together[1].content
+
+
+def test_the_http_client_works_against_transformers_serve(trained, tmp_path):
+    port = free_port()
+    serve = [
+        Path(sys.executable).with_name("transformers"),
+        "serve",
+        trained / "finch",
+        "--host",
+        "127.0.0.1",
+        "--port",
+        str(port),
+    ]
+    server = subprocess.Popen([*serve, "--device", "cpu"])
+
+    def healthy():
+        assert server.poll() is None
+        try:
+            HTTPConnection("127.0.0.1", port).connect()
+        except OSError:
+            return False
+        return True
+
+    try:
+        wait_for(healthy)
+        endpoint = [f"endpoint.url=http://127.0.0.1:{port}/v1", f"endpoint.model={trained / 'finch'}"]
+        run(
+            "eval",
+            *endpoint,
+            "tasks=tammes_14",
+            "search=short",
+            "seeds=1",
+            "iterations=2",
+            "max_new_tokens=6",
+            f"out={tmp_path}",
+        )
+    finally:
+        server.kill()
+        server.wait()
+    replies = [row["reply"] for row in lines(tmp_path / "tammes_14/seed-0/transitions.jsonl")]
+    assert [(reply["finish_reason"], reply["completion_tokens"]) for reply in replies] == [("length", 6)] * 2
+    assert replies[0]["content"] != replies[1]["content"]
+    assert read(tmp_path / "results.json")["model"]["name"] == "Finch-tiny"
