@@ -20,9 +20,7 @@ def simulate(tasks: int, seeds: int, trials: int, skewed: bool = False) -> dict[
         base, noise = random.uniform(1, 10, tasks), 10 ** random.uniform(-2, -1, tasks)
         other = base * (1 + random.normal(0.02, 0.03, tasks))
         shape = (3, tasks, seeds)
-        errors = (random.exponential(size=shape) - 1 if skewed else random.normal(size=shape)) * (
-            base * noise
-        )[:, None]
+        errors = (random.exponential(size=shape) - 1 if skewed else random.normal(size=shape)) * (base * noise)[:, None]
         first, again, second = (np.array([base, base, other])[..., None] + errors).tolist()
         gaps, gains = (other - base) / (base * noise), relative_gain(base, other)
         # The difference of two normal errors is normal, and that of two exponential ones is Laplace's.
@@ -31,10 +29,7 @@ def simulate(tasks: int, seeds: int, trials: int, skewed: bool = False) -> dict[
             "one task": (intervals.mean(first[0]), base[0]),
             "mean gain": (intervals.over_tasks(first, second, relative_gain, np.mean), gains.mean()),
             "median gain": (intervals.over_tasks(first, second, relative_gain, np.median), np.median(gains)),
-            "IQM": (
-                intervals.over_tasks(first, second, relative_gain, interquartile_mean),
-                interquartile_mean(gains),
-            ),
+            "IQM": (intervals.over_tasks(first, second, relative_gain, interquartile_mean), interquartile_mean(gains)),
             "P(improvement)": (intervals.probability_of_improvement(first, second), chances.mean()),
         }
         for name, (estimate, truth) in estimates.items():

@@ -22,10 +22,7 @@ def lengths(count: int, seed: int, divisor: float = 1) -> list[tuple[int, int]]:
     pairs = zip(stream.sample(factors, count), stream.sample(factors, count), strict=True)
     drawn = [(MEAN_PROMPT_TOKENS * a, MEAN_REPLY_TOKENS * b) for a, b in pairs]
     scales = [min(MAX_TOKENS / (prompt + reply), 1) / divisor for prompt, reply in drawn]
-    return [
-        (int(prompt * scale), int(reply * scale))
-        for (prompt, reply), scale in zip(drawn, scales, strict=True)
-    ]
+    return [(int(prompt * scale), int(reply * scale)) for (prompt, reply), scale in zip(drawn, scales, strict=True)]
 
 
 def row(task: str, run: str, number: int, texts: Sequence[str], scores: Sequence[float]) -> dict[str, Any]:

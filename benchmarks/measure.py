@@ -20,9 +20,7 @@ def run(
     with tempfile.TemporaryFile("w+") as log:
         started, peak = time.perf_counter(), 0
         environment = {**os.environ, **(env or {})}
-        running = [
-            psutil.Popen(list(map(str, each)), stdout=log, stderr=log, env=environment) for each in commands
-        ]
+        running = [psutil.Popen(list(map(str, each)), stdout=log, stderr=log, env=environment) for each in commands]
         for process in running:
             while process.poll() is None:
                 peak = max(peak, sum(map(_memory, running))) if watch_memory else 0
@@ -50,8 +48,6 @@ def spread(values: Sequence[float], spec: str = ",.0f") -> str:
 
 def machine() -> str:
     cpu = next(
-        line
-        for line in Path("/proc/cpuinfo").read_text().splitlines()
-        if line.startswith(("model name", "CPU part"))
+        line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith(("model name", "CPU part"))
     )
     return f"{cpu.partition(':')[2].strip()}, {usable_cores()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB"

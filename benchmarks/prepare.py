@@ -48,9 +48,7 @@ def generate(folder: Path, first_file: int, rows: int) -> None:
                 f"{text(0.25 * reply)}.",
             ]
             child = stream.choices([2, 1, 0.5], [39.4, 19.2, 41.3])[0]  # the paper's shares
-            table.append(
-                finch_like.row(task, f"run-{run}", row, [*texts, text(1500), text(1500)], (1, child))
-            )
+            table.append(finch_like.row(task, f"run-{run}", row, [*texts, text(1500), text(1500)], (1, child)))
         finch_like.write(folder / f"train-{number:05}.parquet", table)
 
 
@@ -59,21 +57,11 @@ def with_datasets(source: str, out: str) -> None:
     from datasets import load_dataset
 
     def delta(row: dict[str, Any]) -> Any:
-        return (
-            json.loads(row["child_metrics"])["combined_score"]
-            - json.loads(row["parent_metrics"])["combined_score"]
-        )
+        return json.loads(row["child_metrics"])["combined_score"] - json.loads(row["parent_metrics"])["combined_score"]
 
     def sample(row: dict[str, Any]) -> dict[str, Any]:
-        reply = {
-            "role": "assistant",
-            "content": row["response"].strip(),
-            "reasoning_content": row["reasoning"].strip(),
-        }
-        prompt = [
-            {"role": "system", "content": row["system_prompt"]},
-            {"role": "user", "content": row["user_prompt"]},
-        ]
+        reply = {"role": "assistant", "content": row["response"].strip(), "reasoning_content": row["reasoning"].strip()}
+        prompt = [{"role": "system", "content": row["system_prompt"]}, {"role": "user", "content": row["user_prompt"]}]
         return {"prompt": prompt, "completion": [reply], "task": row["task"], "label": delta(row) > 0}
 
     cores = usable_cores()
@@ -81,9 +69,7 @@ def with_datasets(source: str, out: str) -> None:
         "parquet", data_files=f"{source}/*.parquet", split="train", num_proc=cores, cache_dir=f"{out}/cache"
     )
     rows = rows.filter(
-        lambda row: (
-            row["task"] not in _LEAKED and row["parent_code"] != row["child_code"] and delta(row) != 0
-        ),
+        lambda row: row["task"] not in _LEAKED and row["parent_code"] != row["child_code"] and delta(row) != 0,
         num_proc=cores,
     )
     kto = rows.map(sample, remove_columns=rows.column_names, num_proc=cores)
@@ -96,9 +82,7 @@ def with_datasets(source: str, out: str) -> None:
 def fingerprint(folder: Path) -> list[list[int]]:
     def hashes(stage: str) -> list[int]:
         batches = (
-            batch
-            for path in folder.glob(f"{stage}/*.parquet")
-            for batch in pq.ParquetFile(path).iter_batches(64)
+            batch for path in folder.glob(f"{stage}/*.parquet") for batch in pq.ParquetFile(path).iter_batches(64)
         )
         rows = (row for batch in batches for row in batch.to_pylist())
         return sorted(
@@ -117,17 +101,13 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="on the first size")
     options = parser.parse_args()
     print(
-        measure.machine(),
-        "\n| Rows | Contender | Seconds, median (range) | Rows/s | Peak GB |\n|---|---|---|---|---|",
+        measure.machine(), "\n| Rows | Contender | Seconds, median (range) | Rows/s | Peak GB |\n|---|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as scratch:
         source, out, samples = Path(scratch, "source"), Path(scratch, "out"), []
         commands = {
             "eft prepare": ["-m", "eft", "prepare", f"sources={source}", f"out={out}"],
-            "datasets": [
-                "-c",
-                f"from benchmarks.prepare import with_datasets; with_datasets('{source}', '{out}')",
-            ],
+            "datasets": ["-c", f"from benchmarks.prepare import with_datasets; with_datasets('{source}', '{out}')"],
         }
         for rows in sorted(options.rows):
             generate(source, len(list(source.glob("*"))), rows)

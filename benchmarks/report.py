@@ -29,10 +29,7 @@ def generate(folder: Path) -> None:
         shutil.copytree(folder / task, folder / name)
     saved["tasks"] = {name: saved["tasks"][task] for name, task in names.items()}
     saved["results"] = [
-        row | {"task": name}
-        for name, task in names.items()
-        for row in saved["results"]
-        if row["task"] == task
+        row | {"task": name} for name, task in names.items() for row in saved["results"] if row["task"] == task
     ]
     write_json(folder / "results.json", saved)
 
@@ -43,13 +40,6 @@ if __name__ == "__main__":
         generate(runs[0])
         for copy in runs[1:]:
             shutil.copytree(runs[0], copy)
-        command = [
-            sys.executable,
-            "-m",
-            "eft",
-            "report",
-            f"runs=[{','.join(map(str, runs))}]",
-            f"out={scratch}/report",
-        ]
+        command = [sys.executable, "-m", "eft", "report", f"runs=[{','.join(map(str, runs))}]", f"out={scratch}/report"]
         seconds, peaks = zip(*(measure.run(command) for _ in range(3)), strict=True)
     print(f"{measure.machine()}\n{measure.spread(seconds, '.1f')} s, {max(peaks):.2f} GB")

@@ -72,15 +72,7 @@ def stock_command(task: Task, folder: Path, url: str, iterations: int) -> list[o
 
 def our_command(tasks: list[Task], out: Path, url: str, iterations: int) -> list[object]:
     overrides = [f"tasks=[{','.join(task.name for task in tasks)}]", f"iterations={iterations}", f"out={out}"]
-    return [
-        sys.executable,
-        "-m",
-        "eft",
-        "collect",
-        *overrides,
-        f"endpoint.url={url}",
-        "endpoint.model=stand-in",
-    ]
+    return [sys.executable, "-m", "eft", "collect", *overrides, f"endpoint.url={url}", "endpoint.model=stand-in"]
 
 
 def main() -> None:
@@ -90,32 +82,23 @@ def main() -> None:
     options = parser.parse_args()
     quick = [name for name in suites()["training"] if built_in()[name].domain != "constructive search"]
     tasks, attempts = resolve(quick[::2] + quick[1:2], TaskSources())[:22], options.iterations
-    print(
-        measure.machine(),
-        "\n| Model | Contender | Searches | Seconds | Attempts/s | Peak GB |\n" + "|---" * 6 + "|",
-    )
+    print(measure.machine(), "\n| Model | Contender | Searches | Seconds | Attempts/s | Peak GB |\n" + "|---" * 6 + "|")
     for delay in (0, options.slow_seconds):
-        server = subprocess.Popen(
-            [sys.executable, "-c", _SERVER, str(delay)], stdout=subprocess.PIPE, text=True
-        )
+        server = subprocess.Popen([sys.executable, "-c", _SERVER, str(delay)], stdout=subprocess.PIPE, text=True)
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 url = server.stdout.readline().strip() if server.stdout else ""
                 contenders = [("eft", len(tasks), [our_command(tasks, Path(scratch, "all"), url, attempts)])]
                 if delay:
-                    contenders.append(
-                        ("eft", 1, [our_command(tasks[:1], Path(scratch, "one"), url, attempts)])
-                    )
+                    contenders.append(("eft", 1, [our_command(tasks[:1], Path(scratch, "one"), url, attempts)]))
                 else:
                     stock = [stock_command(task, Path(scratch, task.name), url, attempts) for task in tasks]
                     contenders.append(("OpenEvolve", len(tasks), stock))
                 for name, searches, commands in contenders:
                     seconds, peak = measure.run(*commands, env={"OMP_NUM_THREADS": "1"})
                     model = f"{delay:g} s per reply" if delay else "instant"
-                    print(
-                        f"| {model} | {name} | {searches} | {seconds:.1f} | {searches * attempts / seconds:.1f} | {peak:.2f} |",
-                        flush=True,
-                    )
+                    figures = f"{seconds:.1f} | {searches * attempts / seconds:.1f} | {peak:.2f}"
+                    print(f"| {model} | {name} | {searches} | {figures} |", flush=True)
         finally:
             server.kill()
 

@@ -1,6 +1,7 @@
 """Search logs → labelled, filtered chat samples for SFT and KTO."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -21,6 +22,7 @@ from eft.data.workers import run_all
 from eft.errors import UserError
 from eft.pages import render
 from eft.paths import usable_cores
+from eft.records import Label
 from eft.runs import digest, open_run, write_json, write_text
 from eft.terminal import say, show_table
 
@@ -36,12 +38,10 @@ def main(config: Config) -> None:
         raise UserError("name the logs with 'sources=[A,B]', or use collection=finch")
     sources = sorted(set(config.sources), key=Source.model_dump_json)
     logs = [found for source in sources for found in discover(source)]
-    labels = {"sft": config.sft_labels, "kto": ["imp", "reg"]}
+    labels: dict[str, Sequence[Label]] = {"sft": config.sft_labels, "kto": ["imp", "reg"]}
     used = {label for wanted in labels.values() for label in wanted}
     workers = config.workers or usable_cores()
-    settings = config.model_copy(update={"sources": sources}).model_dump(
-        mode="json", exclude={"out", "workers"}
-    )
+    settings = config.model_copy(update={"sources": sources}).model_dump(mode="json", exclude={"out", "workers"})
 
     with (
         open_run(config.out, "prepare", settings) as run,
@@ -55,19 +55,12 @@ def main(config: Config) -> None:
         refuse_empty(summary)
 
         samples = [entry for entry in selection.kept if entry.label in used]
-        run_all(
-            "Writing samples",
-            write_shard,
-            [(folder, *shard, labels) for shard in plan_shards(samples)],
-            workers,
-        )
+        run_all("Writing samples", write_shard, [(folder, *shard, labels) for shard in plan_shards(samples)], workers)
         write_dropped(folder / DROPPED, selection)
         write_json(folder / SUMMARY, summary)
         card = Path(eft.data.__file__).with_name("card.md.jinja")
         write_text(folder / "README.md", render(card, **summary, reasons=REASONS))
-        run.manifest["inputs"] = {
-            "transitions": digest([(entry.key, entry.label) for entry in selection.entries])
-        }
+        run.manifest["inputs"] = {"transitions": digest([(entry.key, entry.label) for entry in selection.entries])}
     show_funnel(summary, config.out)
 
 
@@ -99,9 +92,7 @@ def show_funnel(summary: dict[str, Any], out: Path) -> None:
     def labelled(counts: dict[str, int]) -> str:
         return "Imp {imp}, NC {nc}, Reg {reg}, unscored {unscored}".format(**counts)
 
-    dropped = [
-        (f"  {name}", f"-{count}", REASONS[name]) for name, count in summary["dropped"].items() if count
-    ]
+    dropped = [(f"  {name}", f"-{count}", REASONS[name]) for name, count in summary["dropped"].items() if count]
     samples = [
         (f"{stage.upper()} samples", splits["train"], f"and {splits['validation']} for validation")
         for stage, splits in summary["samples"].items()

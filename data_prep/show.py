@@ -32,20 +32,14 @@ def show_dropped(data: Prepared, config: Config) -> None:
     if config.dropped not in (True, *REASONS):
         raise UserError(f"dropped= takes true or one of {', '.join(REASONS)}")
     rows = [
-        row
-        for row in data.dropped()
-        if config.dropped in (True, row["reason"]) and config.task in (None, row["task"])
+        row for row in data.dropped() if config.dropped in (True, row["reason"]) and config.task in (None, row["task"])
     ]
     columns = ["reason", "label", "task", "id", "run"]
     show_table(columns, [[row[column] for column in columns] for row in rows])
 
 
 def show_sample(data: Prepared, config: Config) -> None:
-    rows = (
-        row
-        for row in chain.from_iterable(data.rows(config.stage, "train"))
-        if config.task in (None, row["task"])
-    )
+    rows = (row for row in chain.from_iterable(data.rows(config.stage, "train")) if config.task in (None, row["task"]))
     row = next(islice(rows, config.index, None), None)
     if row is None:
         raise UserError(

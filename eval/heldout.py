@@ -15,10 +15,7 @@ def main(config: Searching) -> None:
         return
     show_table(
         ["task", "seed", "start", "best", "Imp", "NC", "Reg", "invalid"],
-        [
-            (r["task"], r["seed"], f"{r['initial']:.6g}", f"{r['best']:.6g}", *r["outcomes"].values())
-            for r in results
-        ],
+        [(r["task"], r["seed"], f"{r['initial']:.6g}", f"{r['best']:.6g}", *r["outcomes"].values()) for r in results],
     )
     say(f"Wrote {config.out}")
 

@@ -24,11 +24,7 @@ def main(config: Config) -> None:
     runs = load(config.runs, config.labels)
     if config.num_tasks is not None and len(config.num_tasks) != len(runs):
         raise UserError("num_tasks= needs one count, or null, for each run")
-    scaling = {
-        run.label: count
-        for run, count in zip(runs, config.num_tasks or [], strict=False)
-        if count is not None
-    }
+    scaling = {run.label: count for run, count in zip(runs, config.num_tasks or [], strict=False) if count is not None}
 
     # SciPy and Matplotlib take a second to import, so a mistake above is reported first.
     from eft.analysis.comparison import compare

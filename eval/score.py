@@ -21,9 +21,7 @@ def main(config: Config) -> None:
     task, *others = resolve([config.task], config)
     if others:
         raise UserError(f"task={config.task} names {len(others) + 1} tasks; score takes one")
-    code = (
-        config.program.read_text(encoding="utf-8-sig", errors="replace") if config.program else task.program
-    )
+    code = config.program.read_text(encoding="utf-8-sig", errors="replace") if config.program else task.program
 
     async def evaluate() -> Evaluation:
         async with Sandbox(config.sandbox) as sandbox:

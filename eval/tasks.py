@@ -16,20 +16,11 @@ class Config(TaskSources):
 
 
 def main(config: Config) -> None:
-    names = (
-        expand(config.tasks)
-        if config.tasks
-        else sorted(built_in(), key=lambda name: not held_out_by_name(name))
-    )
+    names = expand(config.tasks) if config.tasks else sorted(built_in(), key=lambda name: not held_out_by_name(name))
     if unknown := [name for name in names if name not in built_in()]:
         raise UserError(f"{unknown[0]!r} is not a built-in task or suite")
     rows = [
-        (
-            name,
-            "held out" if held_out_by_name(name) else "training",
-            family.domain,
-            state(name, family, config),
-        )
+        (name, "held out" if held_out_by_name(name) else "training", family.domain, state(name, family, config))
         for name, family in ((name, built_in()[name]) for name in names)
     ]
     show_table(["task", "use", "domain", "state"], rows)

@@ -35,10 +35,7 @@ def main(config: Config) -> None:
 
 
 def step(name: str, command: str, config: Config) -> Step:
-    values = {
-        key: f"[{','.join(value)}]" if isinstance(value, list) else value
-        for key, value in config.values.items()
-    }
+    values = {key: f"[{','.join(value)}]" if isinstance(value, list) else value for key, value in config.values.items()}
     try:
         # A value may stand for several overrides. $out goes in after the split, since a path may hold spaces.
         stage, *words = shlex.split(Template(command).substitute(values, out="$out"))

@@ -36,25 +36,17 @@ def main(config: Config) -> None:
     if config.dry_run:
         show_plan([step for steps in points.values() for step in steps])
         return
-    with open_run(
-        config.out, "sweep", {}
-    ) as run:  # each stage guards its own settings, so counts can be added
+    with open_run(config.out, "sweep", {}) as run:  # each stage guards its own settings, so counts can be added
         run.start()
         missing = [steps for steps in points.values() if not all(step.finished for step in steps)]
         failures = [failure for failure in launch(config, missing) if failure]
         done = {count: steps[-1].out for count, steps in points.items() if steps[-1].finished}
         if 0 in done:
             labels = [f"{count} tasks" if count else "base" for count in done]
-            overrides = [
-                f"runs={listed(done.values())}",
-                f"labels={listed(labels)}",
-                f"num_tasks={list(done)}",
-            ]
+            overrides = [f"runs={listed(done.values())}", f"labels={listed(labels)}", f"num_tasks={list(done)}"]
             Step.of("report", overrides, config.out / "report").run()
         if failures:
-            raise UserError(
-                f"{len(failures)} of {len(points)} points failed, and the others are kept: {failures[0]}"
-            )
+            raise UserError(f"{len(failures)} of {len(points)} points failed, and the others are kept: {failures[0]}")
         run.finish()
 
 

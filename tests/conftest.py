@@ -7,6 +7,8 @@ from hypothesis import settings
 from tests.helpers import SHARED, entry, run, write_lines
 from tests.stand_in import StandIn
 
+# Before any test module imports torch. Two workers with two threads each would crawl on two cores.
+os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
@@ -16,7 +18,6 @@ def isolated(tmp_path_factory):
     """Keep the tests out of the user's caches and accounts."""
     cache = tmp_path_factory.mktemp("cache")
     os.environ.update(EFT_CACHE=str(cache), HF_DATASETS_CACHE=str(cache / "datasets"), WANDB_MODE="disabled")
-    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
     os.environ.pop("OPENAI_API_KEY", None)
 
 
@@ -41,12 +42,7 @@ def small_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
     for task in range(3):
         rows = [
-            entry(
-                n,
-                1.0 - 2 * (n % 2),
-                user=f"Improve x = {n}. " * (1 + n % 7),
-                reasoning="Try more." * (task == 0),
-            )
+            entry(n, 1.0 - 2 * (n % 2), user=f"Improve x = {n}. " * (1 + n % 7), reasoning="Try more." * (task == 0))
             for n in range(7 * task, 7 * task + 7)
         ]
         write_lines(folder / "logs" / f"task_{'abc'[task]}" / "evolution_trace.jsonl", rows)

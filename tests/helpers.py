@@ -30,9 +30,7 @@ def run(stage, *overrides):
 
 
 def eft(*arguments, **options):
-    return subprocess.run(
-        [*EFT, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options
-    )
+    return subprocess.run([*EFT, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
 
 
 def free_port():
@@ -46,9 +44,7 @@ def two_ranks_command(script, *overrides):
 
 
 def two_ranks(script, *overrides, succeeds=True, **options):
-    done = subprocess.run(
-        two_ranks_command(script, *overrides), capture_output=True, text=True, timeout=300, **options
-    )
+    done = subprocess.run(two_ranks_command(script, *overrides), capture_output=True, text=True, timeout=300, **options)
     assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
     return done
 

@@ -32,9 +32,7 @@ def training_step(self, *arguments):
 
 
 StepTrainer.training_step = training_step
-if (
-    mode == "as-9b"
-):  # parameters are released after each layer, and what is recomputed changes between micro-steps
+if mode == "as-9b":  # parameters are released after each layer, and what is recomputed changes between micro-steps
     memory._GATHERED_SHARE = 0
     memory.MemoryPlan.layers_to_recompute = lambda self, tokens, mode: tokens % 5
 cli.main()

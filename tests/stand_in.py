@@ -12,9 +12,7 @@ from eft.search.scripted import ScriptedMutator
 def mutate(body):
     """The scripted mutator's reply to a request."""
     system, user = (message["content"] for message in body["messages"])
-    request = Request(
-        system, user, body.get("seed") or len(user), rewrite="SEARCH" not in user.split("# Task")[-1]
-    )
+    request = Request(system, user, body.get("seed") or len(user), rewrite="SEARCH" not in user.split("# Task")[-1])
     return {"content": asyncio.run(ScriptedMutator().reply(request)).content}
 
 
@@ -53,20 +51,13 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(answer, int):
             self._send(answer, {"error": {"message": f"refused {self.headers['authorization']}"}})
         elif answer is not None:
-            choice = {
-                "finish_reason": answer.pop("finish_reason", "stop"),
-                "message": {"role": "assistant", **answer},
-            }
+            choice = {"finish_reason": answer.pop("finish_reason", "stop"), "message": {"role": "assistant", **answer}}
             self._send(200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 20}})
 
     def _send(self, status, value):
         payload = json.dumps(value).encode()
         self.send_response(status)
-        for header in {
-            "content-type": "application/json",
-            "content-length": len(payload),
-            "retry-after-ms": 1,
-        }.items():
+        for header in {"content-type": "application/json", "content-length": len(payload), "retry-after-ms": 1}.items():
             self.send_header(*header)
         self.end_headers()
         self.wfile.write(payload)

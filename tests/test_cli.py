@@ -32,10 +32,7 @@ from tests.helpers import ROOT, eft, entry, free_port, run, write_lines
         (["eval", "tasks=circle_packing", "scripted=true"], "circle_packing_26"),
         (["eval", "scripted=true"], "task_data.transactions="),
         (["eval", "tasks=prism", "model.path=/no/model"], "/no/model"),
-        (
-            ["eval", "tasks=prism", "endpoint.url=http://127.0.0.1:PORT/v1", "endpoint.model=m"],
-            "cannot reach",
-        ),
+        (["eval", "tasks=prism", "endpoint.url=http://127.0.0.1:PORT/v1", "endpoint.model=m"], "cannot reach"),
         (["score", "task=prism", "program=absent.py"], "absent.py"),
         (["report", "runs=[empty]"], "not the output"),
         (["pipeline"], "quickstart"),
@@ -70,12 +67,7 @@ def test_every_model_loads_with_the_papers_settings():
         assert (config.model.name, config.batch_size, config.peft) == (name, 128, None)
         assert (config.trainer["learning_rate"], config.trainer["num_train_epochs"]) == (1e-5, 1)
     search = cli.load_config("eval", Searching, [])
-    assert (search.iterations, search.temperature, search.top_p, search.max_new_tokens) == (
-        100,
-        0.7,
-        0.95,
-        30000,
-    )
+    assert (search.iterations, search.temperature, search.top_p, search.max_new_tokens) == (100, 0.7, 0.95, 30000)
 
 
 class _Paths(Settings, extra="ignore"):

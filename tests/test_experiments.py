@@ -32,11 +32,7 @@ def launched(monkeypatch):
 def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, tmp_path, launched):
     command = [f"experiment={name}", "values.model=tiny-qwen3.5", f"out={tmp_path / 'my run'}", SHORT_SEARCH]
     command += [f"extra.{stage}='batch_size=2 trainer.max_steps=1'" for stage in ("sft", "kto")]
-    command += [
-        f"++values.data='sources={small_data.parent / 'logs'}'",
-        "++values.num_tasks=[1,3]",
-        "++values.few=1",
-    ]
+    command += [f"++values.data='sources={small_data.parent / 'logs'}'", "++values.num_tasks=[1,3]", "++values.few=1"]
     command += ["++values.some=2", "extra.collect='tasks=[tammes_14,step_sizes_4] iterations=8'"]
     run("pipeline", *command)
     (report,) = tmp_path.glob("**/report/report.json")
@@ -47,20 +43,10 @@ def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, 
 
 
 def test_a_dry_run_prints_the_plan_and_its_cost_and_writes_nothing(small_data, tmp_path, launched, capsys):
-    command = [
-        "experiment=kto",
-        "values.model=tiny-qwen3.5",
-        "values.tasks=offline",
-        f"out={tmp_path}",
-        "dry_run=true",
-    ]
+    command = ["experiment=kto", "values.model=tiny-qwen3.5", "values.tasks=offline", f"out={tmp_path}", "dry_run=true"]
     run("pipeline", *command)
     printed = capsys.readouterr().out
-    assert ("[9/9] eft report" in printed, printed.count("3,300 attempts"), list(tmp_path.iterdir())) == (
-        True,
-        3,
-        [],
-    )
+    assert ("[9/9] eft report" in printed, printed.count("3,300 attempts"), list(tmp_path.iterdir())) == (True, 3, [])
     run("prepare", f"sources={small_data.parent / 'logs'}", f"out={tmp_path / 'data'}")
     run("pipeline", *command)
     assert capsys.readouterr().out.count("memory per rank") == 2

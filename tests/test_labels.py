@@ -50,16 +50,13 @@ def test_labels_and_filters(parent, child, label, reason):
 
 @given(st.floats(), st.floats())
 def test_an_unchanged_child_is_nc_whatever_its_score(before, after):
-    transition = replace(
-        BASE, child_code="x = 0 \r\n", parent_metrics=scored(before), child_metrics=scored(after)
-    )
+    transition = replace(BASE, child_code="x = 0 \r\n", parent_metrics=scored(before), child_metrics=scored(after))
     assert transition.label() == "nc"
 
 
 def test_a_change_within_the_noise_is_nc():
     labels = [
-        replace(BASE, parent_metrics=scored(1), child_metrics=scored(x)).label(0.1)
-        for x in (0.8, 0.95, 1.05, 1.2)
+        replace(BASE, parent_metrics=scored(1), child_metrics=scored(x)).label(0.1) for x in (0.8, 0.95, 1.05, 1.2)
     ]
     assert labels == ["reg", "nc", "nc", "imp"]
 

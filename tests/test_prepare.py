@@ -20,17 +20,10 @@ from eft.errors import UserError
 from tests.helpers import ROOT, contents, edit, entry, lines, read, run, write_lines
 
 TRACE = "evolution_trace.jsonl"
-LEAKED = [
-    "circle_packing",
-    "erdos_min_overlap",
-    "first_autocorr_ineq",
-    "second_autocorr_ineq",
-    "ahc039",
-    "affine_transform_2d",
-    "convolve2d_full_fill",
-    "fft_convolution",
-    "frontier_cs_167",
-]
+LEAKED = (
+    "circle_packing erdos_min_overlap first_autocorr_ineq second_autocorr_ineq ahc039 affine_transform_2d "
+    "convolve2d_full_fill fft_convolution frontier_cs_167"
+).split()
 
 
 def prepare(out, *sources, overrides=()):
@@ -51,10 +44,7 @@ def dropped(summary):
 
 
 def finch_rows(task, run_id, count):
-    texts = [
-        ["Improve it.", f"{task} {run_id} {n}", "Hm.", f"\n\n{edit('a', n)}", "a", str(n)]
-        for n in range(count)
-    ]
+    texts = [["Improve it.", f"{task} {run_id} {n}", "Hm.", f"\n\n{edit('a', n)}", "a", str(n)] for n in range(count)]
     return [finch_like.row(task, run_id, n, each, (1, 2 - 2 * (n % 2))) for n, each in enumerate(texts)]
 
 
@@ -79,22 +69,16 @@ def test_each_real_run_gives_its_published_counts(real_runs, tmp_path, folder, e
 def test_of_the_real_runs_only_the_renamed_circle_packing_is_held_out(real_runs, tmp_path):
     summary = prepare(tmp_path, real_runs)
     assert (summary["read"], counts(summary)) == (400, (221, 61, 118))
-    assert summary["held_out"] == [
-        {"task": "my_experiment", "matches": "circle_packing_26", "read": 50, "kept": 0}
-    ]
+    assert summary["held_out"] == [{"task": "my_experiment", "matches": "circle_packing_26", "read": 50, "kept": 0}]
     assert summary["dropped"]["held_out_task"] == 50
     # One child of an evicted parent scored higher, though it is the very program in its prompt.
-    assert [
-        row["task"] for row in lines(tmp_path / "dropped.jsonl") if row["reason"] == "same_as_prompt"
-    ] == ["prime_sieve"]
+    assert [row["task"] for row in lines(tmp_path / "dropped.jsonl") if row["reason"] == "same_as_prompt"] == [
+        "prime_sieve"
+    ]
     sft, kto = (datasets.load_dataset(str(tmp_path), stage)["train"] for stage in ("sft", "kto"))
     assert len(sft) == sum(kto["label"]) == summary["kept_labels"]["imp"]
     assert len(kto) - len(sft) == summary["kept_labels"]["reg"]
-    assert [turn["role"] for turn in sft[0]["prompt"] + sft[0]["completion"]] == [
-        "system",
-        "user",
-        "assistant",
-    ]
+    assert [turn["role"] for turn in sft[0]["prompt"] + sft[0]["completion"]] == ["system", "user", "assistant"]
 
 
 @pytest.mark.parametrize("options", [{}, {"compress": True}, {"format": "json"}, {"format": "hdf5"}])
@@ -118,10 +102,7 @@ def test_every_form_of_trace_that_openevolve_writes(tmp_path, options, include_c
 
 def test_overlap_eviction_and_migrants_count_once(tmp_path):
     def program(name, parent, score, **more):
-        prompts = {
-            "diff_user": {"system": "S", "user": name, "responses": ["r"]},
-            "evaluation": {"user": "grade"},
-        }
+        prompts = {"diff_user": {"system": "S", "user": name, "responses": ["r"]}, "evaluation": {"user": "grade"}}
         return {
             "id": name,
             "code": name,
@@ -159,24 +140,18 @@ def test_scaffolds_mix(tmp_path):
     assert summary["read"] == 7 + 6 + 4
     assert set(summary["tasks"]) == {"guess", "tammes_14", "sorting"}
     assert summary["scaffolds"]["shinka"] == {"imp": 4, "nc": 0, "reg": 2, "unscored": 0}
-    thoughts = {
-        row["completion"][0]["reasoning_content"] for row in rows(tmp_path / "out") if row["task"] == "guess"
-    }
+    thoughts = {row["completion"][0]["reasoning_content"] for row in rows(tmp_path / "out") if row["task"] == "guess"}
     assert thoughts == {f"Perhaps {guess} is closer." for guess in (2.0, 4.0, 4.5, 5.0)}
     assert [path.name for path in (tmp_path / "guess/results").iterdir()] == ["programs.sqlite"]
 
 
 def test_the_finch_collection_trains_on_no_leaked_task_and_on_one_run_of_each_other(tmp_path, monkeypatch):
     tasks = [*LEAKED, "frontier_cs_16", "third_autocorr_ineq"]
-    table = [
-        row for task in tasks for row in finch_rows(task, f"{task}-a", 4) + finch_rows(task, f"{task}-b", 2)
-    ]
+    table = [row for task in tasks for row in finch_rows(task, f"{task}-a", 4) + finch_rows(task, f"{task}-b", 2)]
     assert len(table[0]) == 25
     finch_like.write(tmp_path / "hub/data/train-00000.parquet", table)
     asked = []
-    monkeypatch.setattr(
-        "huggingface_hub.snapshot_download", lambda repo, **_: asked.append(repo) or tmp_path / "hub"
-    )
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda repo, **_: asked.append(repo) or tmp_path / "hub")
     monkeypatch.chdir(tmp_path)
     run("prepare", "collection=finch")
     out = tmp_path / "outputs/data/finch"
@@ -205,8 +180,7 @@ def test_a_held_out_run_is_caught_by_folder_or_by_one_prompt_and_renaming_does_n
 
 
 @pytest.mark.parametrize(
-    "path",
-    ["sort", "sort/run", "sort/openevolve_output", "sort/outputs/2026-01-02_10-11/seed-3", "logs/sort/run_2"],
+    "path", ["sort", "sort/run", "sort/openevolve_output", "sort/outputs/2026-01-02_10-11/seed-3", "logs/sort/run_2"]
 )
 def test_a_task_is_named_by_the_nearest_folder_that_is_not_a_runs(tmp_path, path):
     assert task_name(tmp_path / path) == "sort"
@@ -222,27 +196,19 @@ _entries = st.builds(
 
 
 @settings(max_examples=12)
-@given(
-    st.lists(st.lists(_entries, min_size=1, max_size=12), min_size=2, max_size=3),
-    st.randoms(use_true_random=False),
-)
+@given(st.lists(st.lists(_entries, min_size=1, max_size=12), min_size=2, max_size=3), st.randoms(use_true_random=False))
 def test_counts_add_up_and_neither_order_nor_workers_matter(tmp_path_factory, runs, shuffler):
     folder, outputs = tmp_path_factory.mktemp("property"), []
     runs[0].append(entry(99))
     for workers in (1, 3):
         sources = [
-            write_lines(folder / f"task_{'abc'[n]}" / TRACE, shuffler.sample(r, len(r)))
-            for n, r in enumerate(runs)
+            write_lines(folder / f"task_{'abc'[n]}" / TRACE, shuffler.sample(r, len(r))) for n, r in enumerate(runs)
         ]
         out = folder / f"out-{workers}"
         summary = prepare(
             out, *shuffler.sample(sources, len(sources)), overrides=[f"workers={workers}", "max_per_task=20"]
         )
-        assert (
-            summary["read"]
-            == sum(summary["labels"].values())
-            == summary["kept"] + sum(summary["dropped"].values())
-        )
+        assert summary["read"] == sum(summary["labels"].values()) == summary["kept"] + sum(summary["dropped"].values())
         assert len(lines(out / "dropped.jsonl")) == summary["read"] - summary["kept"]
         outputs.append(contents(out))
     assert outputs[0] == outputs[1]
@@ -255,10 +221,7 @@ def test_caps_validation_and_the_label_ablation(tmp_path):
     )
     caps = ["max_per_task=10", "max_per_domain=120", "sft_labels=[imp,reg]", "validation_share=0.25"]
     summary = prepare(tmp_path / "out", tmp_path / "f.parquet", overrides=caps)
-    assert dropped(summary) == {
-        "task_cap": sum(max(size - 10, 0) for size in sizes.values()),
-        "domain_cap": 99,
-    }
+    assert dropped(summary) == {"task_cap": sum(max(size - 10, 0) for size in sizes.values()), "domain_cap": 99}
     splits = datasets.load_dataset(str(tmp_path / "out"), "sft")
     train, validation = (Counter(splits[name]["task"]) for name in ("train", "validation"))
     assert (len(train), len(validation), (train + validation).total()) == (18, 6, 120)
@@ -276,9 +239,7 @@ def test_every_subset_holds_the_domains_in_proportion(sizes, seed):
     assert order == stratified_order(dict(reversed(domains.items())), seed)
     for count in range(1, len(order) + 1):
         taken = Counter(domains[task] for task in order[:count])
-        assert all(
-            abs(taken[str(d)] - count * size / len(order)) <= len(sizes) / 2 for d, size in enumerate(sizes)
-        )
+        assert all(abs(taken[str(d)] - count * size / len(order)) <= len(sizes) / 2 for d, size in enumerate(sizes))
 
 
 def test_a_log_as_people_save_it_gives_the_same_samples(tmp_path):
@@ -312,9 +273,7 @@ def test_a_log_cut_off_by_a_kill_is_reported_and_the_rest_is_used(tmp_path, comp
     assert "cut off" in summary["warnings"][0]
 
 
-@pytest.mark.parametrize(
-    "damage", ['{"iteration": 1, "child_id', "[1, 2]", '{"child_id": "c", "prompt": 7}', "{}"]
-)
+@pytest.mark.parametrize("damage", ['{"iteration": 1, "child_id', "[1, 2]", '{"child_id": "c", "prompt": 7}', "{}"])
 def test_other_damage_names_its_line_and_leaves_the_previous_output_whole(tmp_path, damage):
     path = write_lines(tmp_path / "task" / TRACE, [entry(0)])
     prepare(tmp_path / "out", path)
@@ -341,10 +300,7 @@ def test_a_run_without_prompts_names_the_setting(tmp_path):
 
 def test_an_oversized_record_is_refused(tmp_path):
     with pytest.raises(UserError, match="line 1 is larger than the limit of 16 MB"):
-        prepare(
-            tmp_path / "out",
-            write_lines(tmp_path / "task" / TRACE, [entry(0, user="x" * logs.MAX_RECORD_BYTES)]),
-        )
+        prepare(tmp_path / "out", write_lines(tmp_path / "task" / TRACE, [entry(0, user="x" * logs.MAX_RECORD_BYTES)]))
 
 
 def test_names_stay_text_in_the_card_and_the_terminal(tmp_path, capsys):

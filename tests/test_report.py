@@ -32,9 +32,7 @@ def task(base, other, maximize=True, initial=0.0, best_known=None):
 def test_the_papers_table_gives_its_recomputed_gains(shared, base, finch, mean, median):
     published = read(shared / "finch_results.json")
     table, lower = published["main"], published["lower_is_better"]
-    tasks = {
-        name: task([value], [table[finch][name]], name not in lower) for name, value in table[base].items()
-    }
+    tasks = {name: task([value], [table[finch][name]], name not in lower) for name, value in table[base].items()}
     result = overall(tasks, "base", "other")
     assert [round(100 * result[key]["value"], 2) for key in ("mean_gain", "median_gain")] == [mean, median]
     assert result["mean_gain"]["low"] is None
@@ -48,10 +46,7 @@ def test_direction_a_base_of_zero_and_normalising():
         "negative": task([-4, -4], [-5, -5], initial=-8),
     }
     result = overall(tasks, "base", "other")
-    assert {name: gain["value"] for name, gain in result["gains"].items()} == {
-        "lower": 0.2,
-        "negative": -0.25,
-    }
+    assert {name: gain["value"] for name, gain in result["gains"].items()} == {"lower": 0.2, "negative": -0.25}
     assert result["without_relative_gain"] == ["zero"]
     assert result["normalised_gain"]["value"] == pytest.approx((2 / 8 + 4 / 8 - 1 / 4) / 3)
     assert result["probability_of_improvement"]["value"] == pytest.approx(2 / 3)
@@ -63,9 +58,7 @@ def test_intervals_and_the_p_value_agree_with_scipy():
     assert (single.low, single.high) == pytest.approx(tuple(stats.ttest_1samp(base, 0).confidence_interval()))
     difference = intervals.over_tasks([base], [other], lambda old, new: new - old, np.mean)
     assert (difference.low, difference.high) == pytest.approx(tuple(welch), abs=0.2)
-    assert intervals.p_value([base], [other]) == pytest.approx(
-        stats.mannwhitneyu(base, other).pvalue, abs=0.015
-    )
+    assert intervals.p_value([base], [other]) == pytest.approx(stats.mannwhitneyu(base, other).pvalue, abs=0.015)
 
 
 @pytest.mark.parametrize("seeds", [3, 5])
@@ -76,23 +69,13 @@ def test_intervals_cover_and_one_model_is_not_called_different_from_itself(seeds
 
 
 def evaluation(out, *overrides):
-    run(
-        "eval",
-        "tasks=[circle_packing_26,erdos_min_overlap]",
-        "search=short",
-        "iterations=8",
-        f"out={out}",
-        *overrides,
-    )
+    run("eval", "tasks=[circle_packing_26,erdos_min_overlap]", "search=short", "iterations=8", f"out={out}", *overrides)
     return out
 
 
 def test_the_report_compares_runs_and_keeps_model_text_as_text(server, tmp_path, capsys):
     server.answer = lambda _: {"content": edit("    spread = 0.35", f"    spread = 0.45  # {HOSTILE}")}
-    runs = (
-        evaluation(tmp_path / "stuck", *server.overrides),
-        evaluation(tmp_path / "scripted", "scripted=true"),
-    )
+    runs = (evaluation(tmp_path / "stuck", *server.overrides), evaluation(tmp_path / "scripted", "scripted=true"))
     run(
         "report",
         f"runs=[{runs[0]},{runs[1]}]",
@@ -104,10 +87,7 @@ def test_the_report_compares_runs_and_keeps_model_text_as_text(server, tmp_path,
     report, results = read(tmp_path / "report/report.json"), read(runs[1] / "results.json")["results"]
     best = [result["best"] for result in results if result["task"] == "erdos_min_overlap"]
     row = report["tasks"]["erdos_min_overlap"]
-    assert (row["runs"]["scripted"]["value"], row["published"]["Finch-9B"]) == (
-        pytest.approx(np.mean(best)),
-        0.3811,
-    )
+    assert (row["runs"]["scripted"]["value"], row["published"]["Finch-9B"]) == (pytest.approx(np.mean(best)), 0.3811)
     stuck = report["runs"][0]
     assert stuck["tokens_per_improvement"] == pytest.approx(20 / stuck["shares"]["imp"])
     assert stuck["imp_among_valid"] == 1
@@ -118,7 +98,8 @@ def test_the_report_compares_runs_and_keeps_model_text_as_text(server, tmp_path,
 
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("the rest needs Chromium")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update --disable-sync"
+    flags = "--headless --disable-gpu --disable-quic --no-first-run"
+    flags += " --disable-background-networking --disable-component-update --disable-sync"
     command = [
         browser,
         *flags.split(),
@@ -126,10 +107,7 @@ def test_the_report_compares_runs_and_keeps_model_text_as_text(server, tmp_path,
         f"--user-data-dir={tmp_path / 'profile'}",
     ]
     shown = subprocess.run(
-        [*command, "--dump-dom", (tmp_path / "report/index.html").as_uri()],
-        capture_output=True,
-        text=True,
-        timeout=120,
+        [*command, "--dump-dom", (tmp_path / "report/index.html").as_uri()], capture_output=True, text=True, timeout=120
     )
     assert "<title>Evaluation report</title>" in shown.stdout
     assert shown.stdout.count('<img src="data:') == 5
@@ -138,10 +116,7 @@ def test_the_report_compares_runs_and_keeps_model_text_as_text(server, tmp_path,
 def test_unequal_budgets_and_task_versions_are_refused(tmp_path):
     (tmp_path / "initial_program.py").write_text("def run():\n    half = 0.5\n    return [half]")
     base = evaluation(tmp_path / "base", "scripted=true", "seeds=1")
-    changes = {
-        "iterations=2": "iterations=8 and 2",
-        f"+upstream.erdos_min_overlap={tmp_path}": "versions of erdos",
-    }
+    changes = {"iterations=2": "iterations=8 and 2", f"+upstream.erdos_min_overlap={tmp_path}": "versions of erdos"}
     for number, (override, reason) in enumerate(changes.items()):
         other = evaluation(tmp_path / str(number), "scripted=true", "seeds=1", override)
         with pytest.raises(UserError, match=reason):

@@ -31,9 +31,7 @@ def running(name):
 
 
 def named_loop(name):
-    return (
-        f"import ctypes; ctypes.CDLL(None).prctl(15, b'{name}'); os.fork(); os.fork()\n    while True: pass"
-    )
+    return f"import ctypes; ctypes.CDLL(None).prctl(15, b'{name}'); os.fork(); os.fork()\n    while True: pass"
 
 
 def test_a_candidate_has_its_scratch_folder_and_the_libraries():
@@ -66,9 +64,7 @@ def test_an_installed_package_is_hidden_among_readable_libraries(tmp_path, monke
     for name in ("eft", "numpy"):
         (tmp_path / "lib/site-packages" / name).mkdir(parents=True)
     monkeypatch.setattr(confine, "PACKAGE", tmp_path / "lib/site-packages/eft")
-    readable = [
-        path for path, access in confine._reading([tmp_path / "lib"]) if access & confine.AccessFS.READ_FILE
-    ]
+    readable = [path for path, access in confine._reading([tmp_path / "lib"]) if access & confine.AccessFS.READ_FILE]
     assert readable == [str(tmp_path / "lib/site-packages/numpy")]
 
 
@@ -146,9 +142,7 @@ def test_a_system_without_landlock_is_refused_and_the_opt_out_is_named():
         "rules.add_rule(pyseccomp.ERRNO(errno.ENOSYS), 444); rules.load(); runpy.run_module('eft', run_name='__main__')"
     )
     refused, allowed = (
-        subprocess.run(
-            [sys.executable, "-c", script, "score", "task=tammes_14", *more], capture_output=True, text=True
-        )
+        subprocess.run([sys.executable, "-c", script, "score", "task=tammes_14", *more], capture_output=True, text=True)
         for more in ([], ["sandbox.confine=false"])
     )
     assert (refused.returncode, allowed.returncode) == (1, 0)

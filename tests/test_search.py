@@ -16,6 +16,7 @@ from openevolve.database import Program, ProgramDatabase
 
 from eft.config import TaskSources
 from eft.errors import UserError
+from eft.runs import digest
 from eft.search.population import _OrderedSet
 from eft.tasks.suites import resolve
 from tests.helpers import EFT, ROOT, contents, edit, lines, read, run, wait_for
@@ -63,9 +64,7 @@ class Replay:
 
 @pytest.mark.parametrize("mode", ["diff", "rewrite"])
 def test_prompts_are_those_of_the_stock_controller(tmp_path, monkeypatch, mode):
-    ours = search(
-        tmp_path, "scripted=true", f"search.mode={mode}", "search.migration_interval=4", iterations=60
-    )
+    ours = search(tmp_path, "scripted=true", f"search.mode={mode}", "search.migration_interval=4", iterations=60)
     (task,) = resolve([TASK], TaskSources())
     config = Config(language="python", diff_based_evolution=mode == "diff")
     config.prompt.system_message, config.database.migration_interval = task.statement, 4
@@ -86,9 +85,7 @@ def test_prompts_are_those_of_the_stock_controller(tmp_path, monkeypatch, mode):
 
 def test_a_seed_repeats_whatever_runs_beside_it_and_seeds_differ(tmp_path):
     alone = search(tmp_path / "alone", "scripted=true", iterations=30)
-    beside = search(
-        tmp_path / "beside", "scripted=true", f"tasks=[tammes_14,{TASK}]", "seeds=2", iterations=30
-    )
+    beside = search(tmp_path / "beside", "scripted=true", f"tasks=[tammes_14,{TASK}]", "seeds=2", iterations=30)
     assert alone == beside
     other_seed = lines(tmp_path / "beside" / TASK / "seed-1" / "transitions.jsonl")
     assert [row["reply"] for row in other_seed] != [row["reply"] for row in alone]
@@ -101,9 +98,7 @@ def test_a_seed_repeats_whatever_runs_beside_it_and_seeds_differ(tmp_path):
 def test_reasoning_is_kept_and_its_edits_are_not_applied(server, tmp_path, field):
     thought, answer = edit("    bend = 0.55", "    bend = 9"), edit("    reach = 0.85", "    reach = 1.0")
     message = (
-        {"content": f"{thought}\n</think>\n{answer}"}
-        if field == "inline"
-        else {"content": answer, field: thought}
+        {"content": f"{thought}\n</think>\n{answer}"} if field == "inline" else {"content": answer, field: thought}
     )
     server.answer = lambda _: dict(message)
     (row,) = search(tmp_path, *server.overrides, iterations=1)
@@ -134,9 +129,7 @@ def test_a_bad_reply_spends_an_attempt(server, tmp_path, message, error):
 )
 def test_a_misbehaving_candidate_is_never_the_best_and_the_search_goes_on(server, tmp_path, line):
     turns = itertools.count()
-    server.answer = lambda body: (
-        mutate(body) if next(turns) else {"content": edit("    bend = 0.55", f"    {line}")}
-    )
+    server.answer = lambda body: mutate(body) if next(turns) else {"content": edit("    bend = 0.55", f"    {line}")}
     rows = search(tmp_path, *server.overrides, "sandbox.timeout=2", "search.islands=1")
     assert rows[0]["child_metrics"]["combined_score"] == 0
     assert rows[0]["child_metrics"]["error"]
@@ -156,9 +149,7 @@ def test_a_busy_or_failing_server_spends_no_attempt(server, tmp_path):
 
 
 @pytest.mark.parametrize(("status", "advice"), [(401, "OPENAI_API_KEY"), (404, "endpoint.model")])
-def test_a_wrong_key_or_model_stops_at_once_and_the_key_reaches_no_file(
-    server, tmp_path, monkeypatch, status, advice
-):
+def test_a_wrong_key_or_model_stops_at_once_and_the_key_reaches_no_file(server, tmp_path, monkeypatch, status, advice):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
     server.answer = lambda _: status
     with pytest.raises(UserError, match=advice) as raised:
@@ -167,9 +158,7 @@ def test_a_wrong_key_or_model_stops_at_once_and_the_key_reaches_no_file(
     server.answer = mutate
     search(tmp_path, *server.overrides, "endpoint.model=corrected")
     assert server.keys == {"Bearer sk-secret"}
-    assert not any(
-        b"sk-secret" in data for data in [*contents(tmp_path).values(), str(raised.value).encode()]
-    )
+    assert not any(b"sk-secret" in data for data in [*contents(tmp_path).values(), str(raised.value).encode()])
 
 
 def test_a_killed_search_resumes_without_losing_or_repeating_a_reply(server, tmp_path):
@@ -179,9 +168,7 @@ def test_a_killed_search_resumes_without_losing_or_repeating_a_reply(server, tmp
     server.answer, released = half_bad, threading.Event()
     whole = search(tmp_path / "whole", *server.overrides, iterations=20)
     # The reply to attempt 9 never comes, so those to 10 to 13 are paid for but cannot be filed.
-    stuck = next(
-        body["seed"] for body in server.requests if body["messages"][1]["content"] == whole[8]["user"]
-    )
+    stuck = int(digest(f"{TASK}/seed-0", 9), 16) % 2**31
     server.requests.clear()
     server.answer = lambda body: released.wait() and None if body["seed"] == stuck else half_bad(body)
     out = tmp_path / "killed"
@@ -189,9 +176,7 @@ def test_a_killed_search_resumes_without_losing_or_repeating_a_reply(server, tmp
         [*EFT, "eval", f"tasks={TASK}", "seeds=1", "iterations=20", f"out={out}", *server.overrides]
     )
     pending = out / TASK / "seed-0/pending.jsonl"
-    wait_for(
-        lambda: pending.exists() and pending.read_text().count("\n") == 12 and len(server.requests) == 13
-    )
+    wait_for(lambda: pending.exists() and pending.read_text().count("\n") == 12 and len(server.requests) == 13)
     process.kill()
     process.wait()
     released.set()
@@ -204,14 +189,7 @@ def test_a_killed_search_resumes_without_losing_or_repeating_a_reply(server, tmp
 
 
 def test_collection_estimates_first_and_stays_under_its_cap(server, tmp_path, capsys):
-    command = [
-        "collect",
-        f"tasks={TASK}",
-        "search=short",
-        "iterations=30",
-        "max_new_tokens=20",
-        f"out={tmp_path}",
-    ]
+    command = ["collect", f"tasks={TASK}", "search=short", "iterations=30", "max_new_tokens=20", f"out={tmp_path}"]
     run(*command, *server.overrides, "dry_run=true")
     assert "30 attempts" in capsys.readouterr().out
     assert not server.requests

@@ -24,9 +24,7 @@ needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="C++ tasks n
 def verify(task, answer):
     family = built_in()[task]
     with np.errstate(all="ignore"):
-        return runpy.run_path(str(family.folder / "verifier.py"))["verify"](
-            answer, **family.tasks[task].params
-        )
+        return runpy.run_path(str(family.folder / "verifier.py"))["verify"](answer, **family.tasks[task].params)
 
 
 def circles(solution):
@@ -50,9 +48,7 @@ def test_every_starting_program_is_valid_and_is_recognised_for_what_it_is():
     for task, evaluation in zip(tasks, asyncio.run(score_all()), strict=True):
         assert evaluation.error is None, task.name
         expected = None if task.name in suites()["training"] else Match(task.name, held_out=True)
-        assert (
-            match_name(task.name) == match_content(task.statement.encode(), task.program.encode()) == expected
-        )
+        assert match_name(task.name) == match_content(task.statement.encode(), task.program.encode()) == expected
         values[task.name] = evaluation.value
     assert values["hadamard_29"] == 49 / 342
     assert values["prism"] == pytest.approx(21.8916, abs=1e-4)
@@ -63,9 +59,7 @@ def test_published_constructions_verify(shared):
     assert len(records) == 14
     for record in records:
         answer = circles(record["solution"]) if record["task"].startswith("circle") else record["solution"]
-        assert verify(record["task"], answer) == pytest.approx(record["recomputed_value"], abs=1e-9), record[
-            "task"
-        ]
+        assert verify(record["task"], answer) == pytest.approx(record["recomputed_value"], abs=1e-9), record["task"]
 
 
 def test_rounding_slack_cannot_beat_a_record(shared):
@@ -86,9 +80,7 @@ def test_claimed_values_are_ignored():
 @pytest.mark.parametrize("height", [1.0, 1e100, 1e-81, 1e308])
 def test_scale_does_not_move_a_scale_free_value(height):
     assert verify("second_autocorr_ineq", [[height] * 50, 1, 1, 50]) == pytest.approx(2 / 3, abs=1e-3)
-    assert verify("second_autocorr_ineq", [height] * 50) == pytest.approx(
-        verify("second_autocorr_ineq", [1] * 50)
-    )
+    assert verify("second_autocorr_ineq", [height] * 50) == pytest.approx(verify("second_autocorr_ineq", [1] * 50))
 
 
 @pytest.mark.parametrize(
@@ -151,10 +143,7 @@ def test_any_answer_gives_a_number_or_invalid(task, answer):
 )
 def test_prisms_holes_are_closed(body, error):
     greedy = resolve(["prism"], TaskSources())[0].program.replace("def compute_model_placement", "def greedy")
-    assert (
-        error
-        in evaluate("prism", f"{greedy}\ndef compute_model_placement(gpu_num, models):\n    {body}").error
-    )
+    assert error in evaluate("prism", f"{greedy}\ndef compute_model_placement(gpu_num, models):\n    {body}").error
 
 
 def test_transactions_are_simulated_and_not_trusted(tmp_path):
@@ -201,18 +190,14 @@ def test_llm_sql_scores_shared_prefixes_of_unchanged_cells(tmp_path):
         return evaluate("llm_sql", code, task_data={"llm_sql": tmp_path})
 
     assert scored("df").value == pytest.approx(0.05, abs=0.005)
-    assert evaluate("llm_sql", task_data={"llm_sql": tmp_path}).value == pytest.approx(
-        0.95 * 0.4 + 0.05, abs=0.005
-    )
+    assert evaluate("llm_sql", task_data={"llm_sql": tmp_path}).value == pytest.approx(0.95 * 0.4 + 0.05, abs=0.005)
     assert "cells changed" in scored("df.map(lambda _: 'x' * 99)").error
     assert "keep its rows" in scored("df.head(1)").error
 
 
 def test_a_timed_task_cannot_be_fooled_by_its_own_checker_or_clock():
     start = resolve(["psd_cone_projection"], TaskSources())[0].program
-    assert evaluate(
-        "psd_cone_projection", "def run_solver(p): return 0\ndef is_solution(*_): return True"
-    ).error
+    assert evaluate("psd_cone_projection", "def run_solver(p): return 0\ndef is_solution(*_): return True").error
     assert "wrong" in evaluate("psd_cone_projection", "def run_solver(p): return {'X': p['A']}").error
     slow = start.replace("    values,", "    time.perf_counter = lambda: 0; time.sleep(0.01)\n    values,")
     assert evaluate("psd_cone_projection", f"import time\n{slow}").value < 0.9
@@ -224,10 +209,7 @@ def printing(text):
 
 @needs_compiler
 def test_atcoder_programs_compile_and_run_under_limits(tmp_path):
-    for contest, case in {
-        "ahc039": "2\n1 1\n10 10\n5 5\n50000 50000\n",
-        "ahc058": "1 2 3 1\n4\n1\n2\n",
-    }.items():
+    for contest, case in {"ahc039": "2\n1 1\n10 10\n5 5\n50000 50000\n", "ahc058": "1 2 3 1\n4\n1\n2\n"}.items():
         (tmp_path / f"{contest}_inputs").mkdir()
         (tmp_path / f"{contest}_inputs/{contest}_000000_input.txt").write_text(case)
 
@@ -238,15 +220,9 @@ def test_atcoder_programs_compile_and_run_under_limits(tmp_path):
     # Pay 1, gain 4. Pay 2, gain 4, and the count doubles. Gain 8: 14 apples.
     assert scored("ahc058", printing("0 0 1 0 -1")).value == 150 * round(1e5 * np.log2(14))
     assert "costs more" in scored("ahc058", printing("1 0 -1 -1")).error
-    assert (
-        "does not compile"
-        in scored("ahc058", f'#include "{tmp_path}/ahc058_inputs/ahc058_000000_input.txt"').error
-    )
+    assert "does not compile" in scored("ahc058", f'#include "{tmp_path}/ahc058_inputs/ahc058_000000_input.txt"').error
     assert "more than 2 s" in scored("ahc058", "int main() { for (volatile int i = 0;;) i = 1; }").error
-    assert (
-        "exited"
-        in scored("ahc058", "int main() { volatile char* p = new char[2000000000]; p[0] = 1; }").error
-    )
+    assert "exited" in scored("ahc058", "int main() { volatile char* p = new char[2000000000]; p[0] = 1; }").error
 
 
 def test_a_net_counts_its_boundary_and_must_be_simple():
@@ -269,9 +245,7 @@ def frontier_problem(root, number, config, source, code):
     (folder / "config.yaml").write_text(f"{config}\ntime: 1s\nmemory: 256m\n")
     read_answer = 'double got = 0, best; fscanf(fopen(v[3], "r"), "%lf", &best);'
     verdict = 'fprintf(stderr, "points Ratio: %f", got / best); return 7;'
-    (folder / source).write_text(
-        f'#include "testlib.h"\nint main(int, char** v) {{ {read_answer} {code} {verdict} }}'
-    )
+    (folder / source).write_text(f'#include "testlib.h"\nint main(int, char** v) {{ {read_answer} {code} {verdict} }}')
     for case, best in ((1, 4), (2, 8)):
         (folder / f"testdata/{case}.in").write_text("?")
         (folder / f"testdata/{case}.ans").write_text(str(best))
@@ -280,9 +254,7 @@ def frontier_problem(root, number, config, source, code):
 
 @needs_compiler
 def test_a_frontier_cs_problem_is_judged_by_its_checker(tmp_path):
-    folder = frontier_problem(
-        tmp_path, "301", "checker: chk.cc", "chk.cc", 'fscanf(fopen(v[2], "r"), "%lf", &got);'
-    )
+    folder = frontier_problem(tmp_path, "301", "checker: chk.cc", "chk.cc", 'fscanf(fopen(v[2], "r"), "%lf", &got);')
     data = {"frontier_cs": tmp_path}
     assert "Guess {{ the }} number." in resolve(["frontier_cs_301"], TaskSources(task_data=data))[0].statement
     assert evaluate("frontier_cs_301", printing("2"), task_data=data).value == 100 * (0.5 + 0.25) / 2
@@ -293,9 +265,7 @@ def test_a_frontier_cs_problem_is_judged_by_its_checker(tmp_path):
 @needs_compiler
 def test_an_interactive_problem_is_judged_through_pipes(tmp_path):
     talk = 'printf("%f\\n", best / 4); fflush(stdout); scanf("%lf", &got);'
-    folder = frontier_problem(
-        tmp_path, "7", "type: interactive\ninteractor: interactor.cc", "interactor.cc", talk
-    )
+    folder = frontier_problem(tmp_path, "7", "type: interactive\ninteractor: interactor.cc", "interactor.cc", talk)
     double = '#include <cstdio>\nint main() { double x; scanf("%lf", &x); printf("%f\\n", 2 * x); }'
     assert evaluate(folder, double).value == 50
 
@@ -325,9 +295,7 @@ def test_an_openevolve_folder_loads_unchanged_and_is_marked(upstream):
 
 def test_an_evaluator_that_prints_json_runs_under_the_users_interpreter(upstream, tmp_path):
     venv.create(tmp_path / "env")
-    (upstream / "evaluator.py").write_text(
-        "import json, sys\nprint(json.dumps({'combined_score': len(sys.prefix)}))"
-    )
+    (upstream / "evaluator.py").write_text("import json, sys\nprint(json.dumps({'combined_score': len(sys.prefix)}))")
     assert evaluate(upstream, python=str(tmp_path / "env/bin/python")).value == len(str(tmp_path / "env"))
 
 
@@ -344,8 +312,7 @@ def test_score_prints_one_line_and_succeeds_for_an_invalid_program_too(tmp_path)
     )
     (tmp_path / "bad.py").write_text("def run(:")
     good, bad = (
-        eft("score", "task=first_autocorr_ineq", f"program={tmp_path / name}")
-        for name in ("good.py", "bad.py")
+        eft("score", "task=first_autocorr_ineq", f"program={tmp_path / name}") for name in ("good.py", "bad.py")
     )
     assert (good.returncode, bad.returncode) == (0, 0)
     assert json.loads(good.stdout).items() >= {"valid": True, "value": 2.0, "error": None}.items()
@@ -356,8 +323,7 @@ def test_score_prints_one_line_and_succeeds_for_an_invalid_program_too(tmp_path)
 def test_what_is_lacking_is_listed_and_stops_a_suite_before_any_request(server, tmp_path, capsys):
     run("tasks", "tasks=paper")
     states = Counter(
-        line.split("   ")[-1].split()[0]
-        for line in map(str.strip, capsys.readouterr().out.splitlines()[2:-1])
+        line.split("   ")[-1].split()[0] for line in map(str.strip, capsys.readouterr().out.splitlines()[2:-1])
     )
     assert states == {"ready": 11, "lacks": 11}
     with pytest.raises(UserError, match=r"task_data\.frontier_cs"):

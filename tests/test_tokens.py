@@ -34,11 +34,7 @@ def with_template(tokenizer, name):
 
 def sample(reasoning, answer="answer"):
     completion = [{"role": "assistant", "content": answer, "reasoning_content": reasoning}]
-    return {
-        "prompt": PROMPT,
-        "completion": completion,
-        "chat_template_kwargs": {"enable_thinking": bool(reasoning)},
-    }
+    return {"prompt": PROMPT, "completion": completion, "chat_template_kwargs": {"enable_thinking": bool(reasoning)}}
 
 
 @pytest.mark.parametrize(
@@ -69,16 +65,10 @@ def test_a_template_that_serves_another_prompt_is_refused(tokenizer):
 
 def test_a_sample_is_whole_or_dropped_and_counted(tokenizer, tmp_path):
     rows = [entry(0), entry(1, llm_response="It stops <|im_end|> early.", user="?")]
-    run(
-        "prepare",
-        f"sources={write_lines(tmp_path / 'task/evolution_trace.jsonl', rows)}",
-        f"out={tmp_path / 'data'}",
-    )
+    run("prepare", f"sources={write_lines(tmp_path / 'task/evolution_trace.jsonl', rows)}", f"out={tmp_path / 'data'}")
     data = Prepared.open(tmp_path / "data")
     row = next(row for row in next(data.rows("sft", "train")) if "x = 1" in row["completion"][0]["content"])
-    whole = tokenizer.apply_chat_template(row["prompt"] + row["completion"], enable_thinking=False)[
-        "input_ids"
-    ]
+    whole = tokenizer.apply_chat_template(row["prompt"] + row["completion"], enable_thinking=False)["input_ids"]
     for limit in (len(whole), len(whole) + 1):
         samples = load_samples(data, "sft", "train", tokenizer, limit)
         assert [samples.tokens((row, row)).tolist() for row in samples.rows] == [whole]
@@ -105,9 +95,7 @@ def test_no_tensor_of_tokens_by_vocabulary_exists():
     model.resize_token_embeddings(50_000, mean_resizing=False)
     score_replies_only(model)
     with torch.profiler.profile(record_shapes=True) as profile:
-        model(
-            torch.ones(1, tokens, dtype=torch.long), torch.ones(1, tokens, dtype=torch.bool)
-        ).sum().backward()
+        model(torch.ones(1, tokens, dtype=torch.long), torch.ones(1, tokens, dtype=torch.bool)).sum().backward()
     shapes = {tuple(shape) for event in profile.events() for shape in event.input_shapes}
     assert (50_000, 64) in shapes
     assert not any(50_000 in shape and {tokens, tokens - 1} & set(shape) for shape in shapes)
@@ -127,9 +115,7 @@ def test_dealing_uses_each_sample_once_with_little_padding(lengths, ranks, limit
 
 @given(st.lists(st.integers(1, 999), min_size=1, max_size=40), st.integers(1, 9), st.integers(0, 3))
 def test_an_epoch_has_each_sample_once_and_the_longest_first(lengths, batch_size, seed):
-    epoch = islice(
-        schedule.endless_batches(range(len(lengths)), batch_size, seed), -(-len(lengths) // batch_size)
-    )
+    epoch = islice(schedule.endless_batches(range(len(lengths)), batch_size, seed), -(-len(lengths) // batch_size))
     steps = schedule.longest_first(list(epoch), lengths.__getitem__)
     assert sorted(row for step in steps for row in step) == list(range(len(lengths)))
     assert max(lengths) in [lengths[row] for row in steps[0]]

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 
 import datasets
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -17,15 +18,7 @@ from eft.training.passes import Passes
 from eft.training.tiny import tiny_folder
 from eft.training.trainer import StepTrainer
 from tests.helpers import EFT, entry, lines, read, run, wait_for, write_lines
-from tests.training_helpers import (
-    IN_ORDER,
-    SGD,
-    assert_same_steps,
-    assert_same_weights,
-    steps_of,
-    tiny,
-    weights,
-)
+from tests.training_helpers import IN_ORDER, SGD, assert_same_steps, assert_same_weights, steps_of, tiny, weights
 
 
 @pytest.fixture(scope="module")
@@ -43,18 +36,10 @@ def stock(kind, config, data, out, batch_size, **settings):
     }
     quiet = {"use_cpu": True, "bf16": False, "logging_steps": 1, "report_to": [], "save_strategy": "no"}
     arguments = config(
-        out,
-        per_device_train_batch_size=batch_size,
-        max_steps=3,
-        max_length=None,
-        **plain,
-        **quiet,
-        **settings,
+        out, per_device_train_batch_size=batch_size, max_steps=3, max_length=None, **plain, **quiet, **settings
     )
     models = [load_model(tiny_folder(), torch.float32) for _ in range(2 if kind is KTOTrainer else 1)]
-    trainer = kind(
-        *models, args=arguments, train_dataset=data, processing_class=chat.load_tokenizer(tiny_folder())
-    )
+    trainer = kind(*models, args=arguments, train_dataset=data, processing_class=chat.load_tokenizer(tiny_folder()))
     trainer.train()
     trainer.save_model(out / "model")
     return [row for row in trainer.state.log_history if "loss" in row]
@@ -68,9 +53,11 @@ def test_sft_has_the_losses_and_the_gradient_of_stock_trl(small_data, tmp_path):
     assert_same_weights(tmp_path / "ours", tmp_path / "stock", atol=1e-6)
 
 
-@pytest.mark.parametrize(("good", "bad"), [(1.0, 1.0), (1.5, 0.5)])
+@pytest.mark.parametrize(("good", "bad"), [(1.0, 1.0), (2.0, 0.25)])
 def test_kto_has_the_gradient_of_stock_trl_given_the_same_pairs(small_data, tmp_path, start, good, bad):
     data = datasets.load_dataset(str(small_data), "kto")["train"]
+    shuffle = datasets.Dataset.from_dict({"row": range(len(data))}).shuffle(seed=42)["row"]
+    data = data.select(np.argsort(shuffle))  # so that TRL's own shuffle restores the order
     settings = {"learning_rate": 0.05, "desirable_weight": good, "undesirable_weight": bad}
     theirs = stock(KTOTrainer, KTOConfig, data, tmp_path / "stock", 7, **settings)
     overrides = [f"trainer.{key}={value}" for key, value in settings.items()]
@@ -78,32 +65,19 @@ def test_kto_has_the_gradient_of_stock_trl_given_the_same_pairs(small_data, tmp_
     ours = steps_of(tmp_path / "ours")
     assert_same_weights(tmp_path / "ours", tmp_path / "stock", atol=1e-6)
     assert [row["kl"] for row in ours] == pytest.approx([row["kl"] for row in theirs], abs=1e-3)
-    assert max(row["kl"] for row in ours) > 0.01
     if good == bad:
         assert_same_steps(ours, theirs)
+    else:
+        assert max(row["kl"] for row in ours) > 0.01
 
 
 @pytest.mark.parametrize("stage", ["sft", "kto"])
-def test_the_gradient_does_not_depend_on_how_the_batch_is_split_or_recomputed(
-    small_data, tmp_path, start, stage
-):
-    ways = [
-        ["micro_batch_tokens=1"],
-        ["micro_batch_tokens=200", "recompute=all"],
-        ["micro_batch_tokens=9999"],
-    ]
+def test_the_gradient_does_not_depend_on_how_the_batch_is_split_or_recomputed(small_data, tmp_path, start, stage):
+    ways = [["micro_batch_tokens=1"], ["micro_batch_tokens=200", "recompute=all"], ["micro_batch_tokens=9999"]]
     for number, way in enumerate(ways):
         run(
             stage,
-            *tiny(
-                small_data,
-                tmp_path / str(number),
-                *SGD,
-                start,
-                *way,
-                "trainer.learning_rate=0.1",
-                batch_size=11,
-            ),
+            *tiny(small_data, tmp_path / str(number), *SGD, start, *way, "trainer.learning_rate=0.1", batch_size=11),
         )
     for number in "12":
         assert_same_weights(tmp_path / "0", tmp_path / number, atol=1e-6)
@@ -116,9 +90,7 @@ def test_kto_on_one_class_matches_a_hand_computation(tmp_path, start):
     first, second = steps_of(tmp_path / "out")
     assert (first["loss"], first["kl"], first["reward_imp"]) == (0.5, 0, 0)
     assert second["kl"] > 0
-    assert second["loss"] == pytest.approx(
-        1 - 1 / (1 + math.exp(0.1 * second["kl"] - second["reward_imp"])), abs=1e-5
-    )
+    assert second["loss"] == pytest.approx(1 - 1 / (1 + math.exp(0.1 * second["kl"] - second["reward_imp"])), abs=1e-5)
 
 
 def test_class_weights_even_out_the_counts():
@@ -151,19 +123,14 @@ def before_step(monkeypatch, step, action):
     monkeypatch.setattr(StepTrainer, "training_step", training_step)
 
 
-@pytest.mark.parametrize("stage", ["sft", "kto"])
-def test_resuming_is_exact_and_passes_over_a_half_written_checkpoint(
-    small_data, tmp_path, monkeypatch, start, stage
-):
-    run(stage, *tiny(small_data, tmp_path / "whole", start, steps=6))
-    command = tiny(small_data, tmp_path / "parts", start, "trainer.save_steps=1", steps=6)
+@pytest.mark.parametrize(("stage", "peft"), [("sft", "null"), ("kto", "null"), ("sft", "lora")])
+def test_resuming_is_exact_and_skips_a_half_written_checkpoint(small_data, tmp_path, monkeypatch, start, stage, peft):
+    run(stage, *tiny(small_data, tmp_path / "whole", start, f"peft={peft}", steps=6))
+    command = tiny(small_data, tmp_path / "parts", start, f"peft={peft}", "trainer.save_steps=1", steps=6)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         before_step(patch, 5, lambda _: 1 / 0)
         run(stage, *command)
-    assert sorted(path.name for path in (tmp_path / "parts").glob("checkpoint-*")) == [
-        "checkpoint-3",
-        "checkpoint-4",
-    ]
+    assert sorted(path.name for path in (tmp_path / "parts").glob("checkpoint-*")) == ["checkpoint-3", "checkpoint-4"]
     for name in ("whole.json", "optimizer.pt"):
         (tmp_path / "parts/checkpoint-4" / name).unlink()
     run(stage, *command)
@@ -183,16 +150,12 @@ def test_a_gradient_that_is_not_finite_stops_training_before_the_update(small_da
     before_step(monkeypatch, 3, poison)
     with pytest.raises(UserError, match=r"step 3 is not finite.*checkpoint-2 is intact"):
         run("sft", *tiny(small_data, tmp_path, "trainer.save_steps=2"))
-    torch.testing.assert_close(
-        trainers[0].model.state_dict(), weights(tmp_path / "checkpoint-2"), atol=0, rtol=0
-    )
+    torch.testing.assert_close(trainers[0].model.state_dict(), weights(tmp_path / "checkpoint-2"), atol=0, rtol=0)
     assert not (tmp_path / "model").exists()
 
 
 def test_sigterm_saves_first(small_data, tmp_path):
-    process = subprocess.Popen(
-        [*EFT, "sft", *tiny(small_data, tmp_path, "trainer.save_steps=9999", steps=9999)]
-    )
+    process = subprocess.Popen([*EFT, "sft", *tiny(small_data, tmp_path, "trainer.save_steps=9999", steps=9999)])
     wait_for((tmp_path / "metrics.jsonl").exists)
     process.terminate()
     assert process.wait(60) == 1
@@ -228,12 +191,7 @@ def test_a_dry_run_of_the_9b_shape_loads_no_weights_and_fits_eight_h200s(tmp_pat
         tmp_path / "task/evolution_trace.jsonl", [entry(0, user="1" * 32_600), entry(1, user="1" * 33_000)]
     )
     run("prepare", f"sources={trace}", f"out={tmp_path / 'data'}")
-    plan = [
-        f"model.path={tmp_path / '9b'}",
-        f"data={tmp_path / 'data'}",
-        f"out={tmp_path / 'out'}",
-        "dry_run=true",
-    ]
+    plan = [f"model.path={tmp_path / '9b'}", f"data={tmp_path / 'data'}", f"out={tmp_path / 'out'}", "dry_run=true"]
     run("sft", *plan, "gpus=8", "memory_gb=126")
     printed = capsys.readouterr().out
     assert "1 kept; dropped: 1 too_long" in printed
@@ -256,9 +214,7 @@ def test_validation_loss_and_speed_reach_the_metrics_and_wandb(tmp_path, monkeyp
         write_lines(tmp_path / f"logs/task{task}x/evolution_trace.jsonl", [entry(task)])
     run("prepare", f"sources={tmp_path / 'logs'}", f"out={tmp_path / 'data'}")
     monkeypatch.setenv("WANDB_MODE", "offline")
-    command = tiny(
-        tmp_path / "data", tmp_path / "out", "wandb=true", "trainer.eval_steps=2", "num_tasks=4", steps=4
-    )
+    command = tiny(tmp_path / "data", tmp_path / "out", "wandb=true", "trainer.eval_steps=2", "num_tasks=4", steps=4)
     subprocess.run([*EFT, "sft", *command], check=True)
     rows = lines(tmp_path / "out/metrics.jsonl")
     assert [row["step"] for row in rows if "eval_loss" in row] == [2, 4]

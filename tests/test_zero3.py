@@ -35,9 +35,7 @@ def test_real_samples_train_sharded_as_in_one_process_and_the_export_generates(r
         }
         run(stage, *commands["one"])
         two_ranks(OBSERVED, "shards", stage, *commands["two"])
-        assert [float(path.read_text()) for path in outs["two"].glob("share-*")] == pytest.approx(
-            [0.5, 0.5], abs=0.001
-        )
+        assert [float(path.read_text()) for path in outs["two"].glob("share-*")] == pytest.approx([0.5, 0.5], abs=0.001)
         assert_same_weights(outs["one"], outs["two"])
         ours, alone = steps_of(outs["two"]), steps_of(outs["one"])
         for key in ("loss", "kl", "reward_imp", "reward_reg"):
@@ -49,8 +47,7 @@ def test_real_samples_train_sharded_as_in_one_process_and_the_export_generates(r
     search = ["tasks=circle_packing_26", "seeds=1", "iterations=2", "max_new_tokens=4"]
     run("eval", f"model.path={tmp_path / 'finch'}", *search, f"out={tmp_path / 'eval'}")
     assert [
-        row["reply"]["completion_tokens"]
-        for row in lines(tmp_path / "eval/circle_packing_26/seed-0/transitions.jsonl")
+        row["reply"]["completion_tokens"] for row in lines(tmp_path / "eval/circle_packing_26/seed-0/transitions.jsonl")
     ] == [4, 4]
 
 
@@ -64,11 +61,7 @@ def alone(small_data, tmp_path_factory):
 
 def test_sigterm_on_one_rank_saves_and_the_run_resumes_on_two_ranks_or_on_one(small_data, alone, tmp_path):
     stopped = two_ranks(
-        OBSERVED,
-        "sigterm",
-        "sft",
-        *tiny(small_data, tmp_path / "two", "recompute=all", steps=4),
-        succeeds=False,
+        OBSERVED, "sigterm", "sft", *tiny(small_data, tmp_path / "two", "recompute=all", steps=4), succeeds=False
     )
     assert "stopped by SIGTERM after step 2" in stopped.stderr
     shutil.copytree(tmp_path / "two", tmp_path / "one")
@@ -89,36 +82,14 @@ def test_a_fault_on_one_rank_ends_all_and_the_last_checkpoint_stays(small_data, 
         succeeds=False,
     )
     assert message in done.stderr
-    assert sorted(path.parent.name for path in tmp_path.glob("*/whole.json")) == [
-        "checkpoint-1",
-        "checkpoint-2",
-    ]
+    assert sorted(path.parent.name for path in tmp_path.glob("*/whole.json")) == ["checkpoint-1", "checkpoint-2"]
 
 
 def test_two_launchers_started_apart_shard_with_no_config_and_share_one_folder(small_data, alone, tmp_path):
-    nodes = [
-        "--multi_gpu",
-        "--num_machines=2",
-        "--num_processes=2",
-        "--main_process_ip=127.0.0.1",
-        "--same_network",
-    ]
-    launch = [
-        sys.executable,
-        "-m",
-        "accelerate.commands.launch",
-        *nodes,
-        f"--main_process_port={free_port()}",
-    ]
-    stage = [
-        ROOT / OBSERVED,
-        "shards",
-        "sft",
-        *(part for part in tiny(small_data, "", steps=4) if part != "out="),
-    ]
-    launchers = [
-        subprocess.Popen([*launch, f"--machine_rank={node}", *stage], cwd=tmp_path) for node in (1, 0)
-    ]
+    nodes = ["--multi_gpu", "--num_machines=2", "--num_processes=2", "--main_process_ip=127.0.0.1", "--same_network"]
+    launch = [sys.executable, "-m", "accelerate.commands.launch", *nodes, f"--main_process_port={free_port()}"]
+    stage = [ROOT / OBSERVED, "shards", "sft", *(part for part in tiny(small_data, "", steps=4) if part != "out=")]
+    launchers = [subprocess.Popen([*launch, f"--machine_rank={node}", *stage], cwd=tmp_path) for node in (1, 0)]
     assert [launcher.wait(300) for launcher in launchers] == [0, 0]
     (out,) = tmp_path.glob("outputs/*/*")
     assert [float(path.read_text()) for path in out.glob("share-*")] == pytest.approx([0.5, 0.5], abs=0.001)
@@ -131,12 +102,7 @@ def test_offload_trains_alike(small_data, alone, tmp_path):
 
 
 def test_kto_in_bf16_starts_at_one_half_on_the_path_that_a_large_model_takes(small_data, tmp_path):
-    two_ranks(
-        OBSERVED,
-        "as-9b",
-        "kto",
-        *tiny(small_data, tmp_path, f"model.path={tiny_folder()}", "trainer.bf16=true"),
-    )
+    two_ranks(OBSERVED, "as-9b", "kto", *tiny(small_data, tmp_path, f"model.path={tiny_folder()}", "trainer.bf16=true"))
     first, *rest = steps_of(tmp_path)
     assert (first["loss"], first["kl"]) == (pytest.approx(0.5, abs=1e-6), 0)
     assert all(0 < row["loss"] < 1 and row["loss"] != 0.5 for row in rest)

@@ -6,12 +6,7 @@ from eft.training.export import plain_name
 from tests.helpers import lines
 
 # Plain SGD without clipping or a schedule: one step moves each weight by exactly its gradient times the rate.
-SGD = [
-    "+trainer.optim=sgd",
-    "trainer.lr_scheduler_type=constant",
-    "trainer.warmup_steps=0",
-    "trainer.max_grad_norm=0",
-]
+SGD = ["+trainer.optim=sgd", "trainer.lr_scheduler_type=constant", "trainer.warmup_steps=0", "trainer.max_grad_norm=0"]
 IN_ORDER = "+trainer.train_sampling_strategy=sequential"
 
 
@@ -26,9 +21,7 @@ def steps_of(out):
 
 def weights(folder):
     return {
-        plain_name(name): tensor
-        for path in folder.glob("*.safetensors")
-        for name, tensor in load_file(path).items()
+        plain_name(name): tensor for path in folder.glob("*.safetensors") for name, tensor in load_file(path).items()
     }
 
 

@@ -34,9 +34,8 @@ def main(config: Config) -> None:
         if not run.finished:
             with run.publishing() as folder:
                 write_export(checkpoint, base, provenance, folder)
-    say(
-        f"Wrote {provenance.name} to {config.out}. Serve it with:\n  {shlex.join(serve_command(config.out, provenance.thinking))}"
-    )
+    say(f"Wrote {provenance.name} to {config.out}. Serve it with:")
+    say("  " + shlex.join(serve_command(config.out, provenance.thinking)))
     if config.push_to_hub:
         push(config.out, config.push_to_hub, config.private)
 

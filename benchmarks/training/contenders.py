@@ -23,9 +23,7 @@ class Timer(TrainerCallback):  # type: ignore[misc]
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         if len(self.marks) == 1:
-            self.setup = (
-                time.perf_counter() - self.marks[0]
-            )  # our KTO's reference pass, charged to every step
+            self.setup = time.perf_counter() - self.marks[0]  # our KTO's reference pass, charged to every step
 
     def on_step_end(self, args: Any, state: Any, *_: Any, **__: Any) -> None:
         if torch.cuda.is_available():
@@ -34,9 +32,7 @@ class Timer(TrainerCallback):  # type: ignore[misc]
         if state.global_step < state.max_steps:
             return
         if state.is_world_process_zero:
-            seconds = [
-                end - start + self.setup for start, end in zip(self.marks[1:], self.marks[2:], strict=False)
-            ]
+            seconds = [end - start + self.setup for start, end in zip(self.marks[1:], self.marks[2:], strict=False)]
             on_cpu = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
             peak = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else on_cpu
             self.result.write_text(json.dumps({"seconds": seconds, "peak_gb": peak / 2**30}))
@@ -96,13 +92,8 @@ def trl(spec: dict[str, Any], timer: Timer) -> None:
         config, kind = SFTConfig(**settings, train_sampling_strategy="batch_rebalance"), SFTTrainer
     else:
         config, kind = KTOConfig(**settings), KTOTrainer
-    data, tokenizer = (
-        load_dataset(spec["data"], spec["stage"])["train"],
-        AutoTokenizer.from_pretrained(spec["model"]),
-    )
-    kind(
-        spec["model"], args=config, train_dataset=data, processing_class=tokenizer, callbacks=[timer]
-    ).train()
+    data, tokenizer = (load_dataset(spec["data"], spec["stage"])["train"], AutoTokenizer.from_pretrained(spec["model"]))
+    kind(spec["model"], args=config, train_dataset=data, processing_class=tokenizer, callbacks=[timer]).train()
 
 
 def llamafactory(spec: dict[str, Any], timer: Timer) -> None:
@@ -125,15 +116,8 @@ def llamafactory(spec: dict[str, Any], timer: Timer) -> None:
     columns = {"prompt": "instruction", "query": None, "response": "output", "system": "system"}
     columns |= {"kto_tag": "good"} if spec["stage"] == "kto" else {}
     (folder / "rows.json").write_text(json.dumps(rows))
-    (folder / "dataset_info.json").write_text(
-        json.dumps({"rows": {"file_name": "rows.json", "columns": columns}})
-    )
-    own = {
-        "stage": spec["stage"],
-        "model_name_or_path": spec["model"],
-        "dataset": "rows",
-        "dataset_dir": str(folder),
-    }
+    (folder / "dataset_info.json").write_text(json.dumps({"rows": {"file_name": "rows.json", "columns": columns}}))
+    own = {"stage": spec["stage"], "model_name_or_path": spec["model"], "dataset": "rows", "dataset_dir": str(folder)}
     own |= {
         "finetuning_type": "full",
         "do_train": True,
@@ -141,9 +125,7 @@ def llamafactory(spec: dict[str, Any], timer: Timer) -> None:
         "cutoff_len": 40000,
         "overwrite_output_dir": True,
     }
-    run_exp(
-        _shared_settings(spec) | own | {"enable_liger_kernel": torch.cuda.is_available()}, callbacks=[timer]
-    )
+    run_exp(_shared_settings(spec) | own | {"enable_liger_kernel": torch.cuda.is_available()}, callbacks=[timer])
 
 
 def _shared_settings(spec: dict[str, Any]) -> dict[str, Any]:

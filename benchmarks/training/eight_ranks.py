@@ -27,11 +27,7 @@ def seconds(model: Any, prompt: int, reply: int, ours: bool) -> float:
     ids = torch.randint(4000, (1, prompt + reply), device=hardware.device())
     in_reply = (torch.arange(prompt + reply, device=ids.device) >= prompt)[None]
     started = time.perf_counter()
-    loss = (
-        -model(ids, in_reply).mean()
-        if ours
-        else model(ids, labels=ids.where(in_reply, -100), use_cache=False).loss
-    )
+    loss = -model(ids, in_reply).mean() if ours else model(ids, labels=ids.where(in_reply, -100), use_cache=False).loss
     loss.backward()
     loss.item()  # waits for a GPU
     return time.perf_counter() - started
@@ -45,24 +41,15 @@ def main() -> None:
         fast, plain = (load_model(folder, torch.bfloat16).to(hardware.device()).train() for _ in range(2))
     score_replies_only(fast)
     plain.activation_checkpointing_enable()
-    times = [
-        (seconds(fast, *each, ours=True), seconds(plain, *each, ours=False))
-        for each in [lengths[0], *lengths]
-    ]
+    times = [(seconds(fast, *each, ours=True), seconds(plain, *each, ours=False)) for each in [lengths[0], *lengths]]
     ours, theirs = zip(*times[1:], strict=True)
     dealt = deal(range(BATCH), lambda sample: sum(lengths[sample]), RANKS, max_tokens=1)
     balanced = sum(max(ours[sample] for batch in step for sample in batch) for step in dealt)
     orders = [random.Random(seed).sample(theirs, BATCH) for seed in range(100)]
-    shuffled = fmean(
-        sum(max(order[start : start + RANKS]) for start in range(0, BATCH, RANKS)) for order in orders
-    )
-    print(
-        f"{name}, simulated on {RANKS} ranks, against random order with full recomputation and a full head:"
-    )
+    shuffled = fmean(sum(max(order[start : start + RANKS]) for start in range(0, BATCH, RANKS)) for order in orders)
+    print(f"{name}, simulated on {RANKS} ranks, against random order with full recomputation and a full head:")
     print(f"work per sample {sum(theirs) / sum(ours):.2f}×, step {shuffled / balanced:.2f}×")
-    print(
-        f"ranks busy {sum(ours) / RANKS / balanced:.0%} of the time, against {sum(theirs) / RANKS / shuffled:.0%}"
-    )
+    print(f"ranks busy {sum(ours) / RANKS / balanced:.0%} of the time, against {sum(theirs) / RANKS / shuffled:.0%}")
 
 
 if __name__ == "__main__":

@@ -32,25 +32,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     on_gpus = ["qwen3.5-2b", *["qwen3.5-9b"] * (GPUS >= 4)]
     parser.add_argument(
-        "--models",
-        nargs="+",
-        choices=[*workload.SHAPES, workload.SMOLLM],
-        default=on_gpus if GPUS else [*_CPU_BATCHES],
+        "--models", nargs="+", choices=[*workload.SHAPES, workload.SMOLLM], default=on_gpus if GPUS else [*_CPU_BATCHES]
     )
     parser.add_argument("--ranks", nargs="+", type=int, default=[GPUS] if GPUS else [1, 2])
     parser.add_argument("--stages", nargs="+", choices=["sft", "kto"], default=["sft", "kto"])
     parser.add_argument("--repeats", type=int, default=3, help="timed steps, after one to warm up")
     parser.add_argument("--llamafactory", help="the Python of an environment that has it")
-    parser.add_argument(
-        "--levers", nargs="+", default=[], help="compare eft with itself under each of these overrides"
-    )
+    parser.add_argument("--levers", nargs="+", default=[], help="compare eft with itself under each of these overrides")
     options = parser.parse_args()
 
     print(f"{GPUS} × {torch.cuda.get_device_name()}" if GPUS else measure.machine())
     print(
-        "| Model | Stage | Ranks | Contender | Tokens/s, median (range) | eft's lead | Peak GB |\n"
-        + "|---" * 7
-        + "|"
+        "| Model | Stage | Ranks | Contender | Tokens/s, median (range) | eft's lead | Peak GB |\n" + "|---" * 7 + "|"
     )
     for name in options.models:
         batch_size = 16 * GPUS or _CPU_BATCHES[name]  # the paper has 16 samples per GPU
@@ -58,18 +51,10 @@ def main() -> None:
             model = workload.make_model(name, Path(scratch, "model"))
             data = workload.make_data(model, Path(scratch), batch_size, 1 if GPUS else _CPU_DIVISOR)
             tokens = (
-                load_samples(Prepared.open(data), "sft", "train", load_tokenizer(model), 10**6)
-                .column("length")
-                .sum()
+                load_samples(Prepared.open(data), "sft", "train", load_tokenizer(model), 10**6).column("length").sum()
             )
             for stage, ranks in product(options.stages, options.ranks):
-                spec = {
-                    "model": str(model),
-                    "data": str(data),
-                    "stage": stage,
-                    "ranks": ranks,
-                    "overrides": [],
-                }
+                spec = {"model": str(model), "data": str(data), "stage": stage, "ranks": ranks, "overrides": []}
                 spec |= {"batch_size": batch_size, "steps": options.repeats + 1}
                 ours = None
                 for label, python, settings in _contenders(options, stage, ranks):
@@ -88,9 +73,7 @@ def main() -> None:
                     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def _contenders(
-    options: argparse.Namespace, stage: str, ranks: int
-) -> Iterator[tuple[str, str, dict[str, Any]]]:
+def _contenders(options: argparse.Namespace, stage: str, ranks: int) -> Iterator[tuple[str, str, dict[str, Any]]]:
     yield "eft", sys.executable, {"contender": "eft"}
     for lever in options.levers:
         yield f"eft, `{lever}`", sys.executable, {"contender": "eft", "overrides": lever.split()}
@@ -99,9 +82,7 @@ def _contenders(
     plain, gathered = zero_config("zero3"), zero_config("zero3")
     plain["zero_optimization"]["overlap_comm"] = gathered["zero_optimization"]["overlap_comm"] = bool(GPUS)
     gathered["zero_optimization"]["stage3_param_persistence_threshold"] = 10**10
-    for size in (
-        (2,) if stage == "kto" else (1,) if GPUS else (1, 2)
-    ):  # TRL's KTO refuses one sample per device
+    for size in (2,) if stage == "kto" else (1,) if GPUS else (1, 2):  # TRL's KTO refuses one sample per device
         tuned = {"micro_batch": size, "recompute": bool(GPUS), "zero": gathered if ranks > 1 else None}
         yield f"TRL, {size} per device", sys.executable, {"contender": "trl", **tuned}
     if options.llamafactory:
@@ -110,26 +91,11 @@ def _contenders(
 
 
 def _train(python: str, spec: dict[str, Any], out: Path) -> tuple[list[float], str]:
-    launcher = [
-        python,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node",
-        spec["ranks"],
-        "--master-addr",
-        "127.0.0.1",
-    ]
+    launcher = [python, "-m", "torch.distributed.run", "--nproc-per-node", spec["ranks"], "--master-addr", "127.0.0.1"]
     # LLaMA-Factory insists on a launcher even for one process.
     alone = spec["ranks"] == 1 and spec["contender"] != "llamafactory"
-    environment = {
-        "OMP_NUM_THREADS": str(max(usable_cores() // spec["ranks"], 1)),
-        "EFT_CACHE": str(out / "cache"),
-    }
-    environment |= {
-        "HF_DATASETS_CACHE": str(out / "cache"),
-        "GLOO_SOCKET_IFNAME": "lo",
-        "DISABLE_VERSION_CHECK": "1",
-    }
+    environment = {"OMP_NUM_THREADS": str(max(usable_cores() // spec["ranks"], 1)), "EFT_CACHE": str(out / "cache")}
+    environment |= {"HF_DATASETS_CACHE": str(out / "cache"), "GLOO_SOCKET_IFNAME": "lo", "DISABLE_VERSION_CHECK": "1"}
     script = [Path(__file__).with_name("contenders.py"), json.dumps(spec | {"out": str(out)})]
     measure.run([*([python] if alone else launcher), *script], env=environment, watch_memory=False)
     result, estimate = json.loads((out / "result").read_text()), out / "estimate_gb"

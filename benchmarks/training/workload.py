@@ -45,13 +45,9 @@ def make_data(model: Path, folder: Path, count: int, divisor: float) -> Path:
     words = [piece for piece in pieces if piece[:1] == " " and piece[1:].isalpha() and piece.isascii()]
     rows = []
     for number, (prompt, reply) in enumerate(finch_like.lengths(count, seed=0, divisor=divisor)):
-        user, response = (
-            "".join(stream.choices(words, k=max(size, 1))).strip() for size in (prompt - 20, reply - 2)
-        )
+        user, response = ("".join(stream.choices(words, k=max(size, 1))).strip() for size in (prompt - 20, reply - 2))
         rows.append(
-            finch_like.row(
-                "task", "run", number, ["Improve.", user, "", response, "a", "b"], (1, 2 * (number % 2))
-            )
+            finch_like.row("task", "run", number, ["Improve.", user, "", response, "a", "b"], (1, 2 * (number % 2)))
         )
     finch_like.write(folder / "rows.parquet", rows)
     overrides = [f"sources={folder / 'rows.parquet'}", "sft_labels=[imp,reg]", f"out={folder / 'prepared'}"]

@@ -82,15 +82,11 @@ def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:
         try:
             config = compose(stage, [_quoted(override) for override in overrides])
             if missing := OmegaConf.missing_keys(config):
-                raise UserError(
-                    f"set {' and '.join(f'{key}=' for key in sorted(missing))}; see `eft {stage} --help`"
-                )
+                raise UserError(f"set {' and '.join(f'{key}=' for key in sorted(missing))}; see `eft {stage} --help`")
             values = OmegaConf.to_container(config, resolve=True)
         except MissingConfigException as error:
             group, _, choice = (error.missing_cfg_file or "").partition("/")
-            raise UserError(
-                f"unknown {group} {choice!r}; choose from {', '.join(error.options or [])}"
-            ) from None
+            raise UserError(f"unknown {group} {choice!r}; choose from {', '.join(error.options or [])}") from None
         except (HydraException, OmegaConfBaseException) as error:
             if unchosen := re.match(r"You must specify '(\w+)'", str(error)):
                 raise UserError(f"set {unchosen[1]}= to one of {', '.join(_choices(unchosen[1]))}") from None

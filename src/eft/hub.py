@@ -14,9 +14,7 @@ def is_hub_id(name: str) -> bool:
     return bool(_ID.fullmatch(name)) and not Path(name).parent.exists()
 
 
-def download(
-    repo: str, kind: Literal["model", "dataset"], patterns: list[str], skip: str | None = None
-) -> Path:
+def download(repo: str, kind: Literal["model", "dataset"], patterns: list[str], skip: str | None = None) -> Path:
     from huggingface_hub import snapshot_download
 
     try:

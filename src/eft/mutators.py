@@ -41,9 +41,7 @@ async def _open(config: Searching, sandbox: Sandbox) -> AsyncIterator[Mutator]:
     async with AsyncExitStack() as stack:
         if config.weights and _wants_vllm(config, config.weights):
             model, key = vllm.SERVED_NAME, secrets.token_hex()
-            url = await stack.enter_async_context(
-                vllm.serving(locate(config.weights), key, config.out / ".vllm.log")
-            )
+            url = await stack.enter_async_context(vllm.serving(locate(config.weights), key, config.out / ".vllm.log"))
         if url and model:
             from eft.search.endpoint import EndpointMutator
 

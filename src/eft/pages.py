@@ -17,10 +17,7 @@ def cell(value: object) -> str:
 
 def render(template: Path, **values: Any) -> str:
     environment = Environment(
-        autoescape=".html" in template.suffixes,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
+        autoescape=".html" in template.suffixes, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     environment.filters["cell"] = cell
     return environment.from_string(template.read_text(encoding="utf-8")).render(values)

@@ -63,9 +63,7 @@ class Transition:
         if self.parent_code is None or self.child_code is None:
             return False
         pairs = (self.parent_code.strip().splitlines(), self.child_code.strip().splitlines())
-        return len(pairs[0]) == len(pairs[1]) and all(
-            a.rstrip() == b.rstrip() for a, b in zip(*pairs, strict=True)
-        )
+        return len(pairs[0]) == len(pairs[1]) and all(a.rstrip() == b.rstrip() for a, b in zip(*pairs, strict=True))
 
     @property
     def delta(self) -> float | None:

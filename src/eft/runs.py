@@ -75,9 +75,7 @@ def open_run(
     try:
         lock.acquire()
     except Timeout:
-        raise UserError(
-            f"another command is writing to {folder}; wait for it or choose another out="
-        ) from None
+        raise UserError(f"another command is writing to {folder}; wait for it or choose another out=") from None
     try:
         previous = read_manifest(folder)
         if previous is not None:

@@ -42,19 +42,13 @@ class Step:
     @property
     def finished(self) -> bool:
         manifest, command = read_manifest(self.out), self.out / _COMMAND
-        return (
-            bool(manifest and manifest["finished"]) and command.exists() and command.read_text() == str(self)
-        )
+        return bool(manifest and manifest["finished"]) and command.exists() and command.read_text() == str(self)
 
     def run(self, accelerate: Path | None = None) -> None:
         """`accelerate` is a config file for its launcher. Without one, training uses every GPU there is."""
         launcher = []
         if self.stage in TRAINING_STAGES and (accelerate or gpu_count() > 1):
-            launcher = [
-                "-m",
-                "accelerate.commands.launch",
-                *(["--config_file", str(accelerate)] if accelerate else []),
-            ]
+            launcher = ["-m", "accelerate.commands.launch", *(["--config_file", str(accelerate)] if accelerate else [])]
         if subprocess.run([*_PYTHON, *launcher, "-m", "eft", *self.arguments]).returncode:
             raise UserError(f"`{self}` failed; once that is mended, the same command goes on from there")
         if read_manifest(self.out):
@@ -96,9 +90,7 @@ def show_plan(steps: Sequence[Step]) -> None:
             for earlier in steps
         )
         overrides = [*step.overrides, "dry_run=true", *["model.path=${model.base}"] * to_come]
-        if subprocess.run(
-            [*_PYTHON, "-m", "eft", *Step.of(step.stage, overrides, step.out).arguments]
-        ).returncode:
+        if subprocess.run([*_PYTHON, "-m", "eft", *Step.of(step.stage, overrides, step.out).arguments]).returncode:
             raise UserError(f"`{step}` cannot be planned")
 
 

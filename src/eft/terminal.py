@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedC
 from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_LOG_EVERY_SECONDS = 30
+_LOG_EVERY_SECONDS, _WORTH_A_LINE_SECONDS = 30, 2
 _UNWRAPPED = 10_000  # columns; a table sent to a file keeps each row on one line
 
 
@@ -56,8 +56,10 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
     """A progress bar on a terminal, and a line every half minute in a log file."""
     out = console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    last_line = monotonic()
-    with Progress(*columns, TextColumn("{task.fields[note]}", markup=False), console=out) as bar:
+    started = last_line = monotonic()
+    with Progress(
+        *columns, TextColumn("{task.fields[note]}", markup=False), console=out, disable=not out.is_terminal
+    ) as bar:
         task = bar.add_task(title, total=total, completed=done, note="")
 
         def advance(steps: int = 1, note: str = "") -> None:
@@ -68,3 +70,5 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
                 out.print(f"{title} {bar.tasks[0].completed:.0f}/{total} {note}", soft_wrap=True)
 
         yield advance
+    if not out.is_terminal and monotonic() - started > _WORTH_A_LINE_SECONDS:
+        out.print(bar)

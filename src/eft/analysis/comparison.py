@@ -24,9 +24,7 @@ interquartile_mean = partial(trim_mean, proportiontocut=0.25)
 def compare(runs: Sequence[Evaluated]) -> dict[str, Any]:
     tasks, notes = comparable_tasks(runs)
     published = yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())
-    figures = {
-        task: dict(zip(published["models"], row, strict=True)) for task, row in published["tasks"].items()
-    }
+    figures = {task: dict(zip(published["models"], row, strict=True)) for task, row in published["tasks"].items()}
     rows = {task: _task(task, runs) | {"published": figures.get(task, {})} for task in tasks}
     warnings = [
         f"{run.label} was trained on {', '.join(seen)}, so its results there are not held out."
@@ -34,13 +32,9 @@ def compare(runs: Sequence[Evaluated]) -> dict[str, Any]:
         if (seen := sorted({*filter(run.saw, tasks), *run.model.get("held_out_included", ())}))
     ]
     if unknown := [run.label for run in runs if run.config["endpoint"]["model"] and "tasks" not in run.model]:
-        notes.append(
-            f"What {', '.join(unknown)} was trained on is not known, since it came from an endpoint."
-        )
+        notes.append(f"What {', '.join(unknown)} was trained on is not known, since it came from an endpoint.")
     if foreign := [task for task in tasks if runs[0].tasks[task]["third_party"]]:
-        warnings.append(
-            f"A third party's evaluator scored {', '.join(foreign)}; we did not verify those values."
-        )
+        warnings.append(f"A third party's evaluator scored {', '.join(foreign)}; we did not verify those values.")
     return {
         "format": FORMAT,
         "attempts": runs[0].config["iterations"],
@@ -52,9 +46,7 @@ def compare(runs: Sequence[Evaluated]) -> dict[str, Any]:
     }
 
 
-def overall(
-    tasks: Mapping[str, Mapping[str, Any]], base: str, other: str, comparisons: int = 1
-) -> dict[str, Any]:
+def overall(tasks: Mapping[str, Mapping[str, Any]], base: str, other: str, comparisons: int = 1) -> dict[str, Any]:
     """How `other` does against `base` over all tasks. The p-value is corrected for the number of `comparisons`."""
     signs = {name: 1 if task["maximize"] else -1 for name, task in tasks.items()}
 
@@ -63,11 +55,7 @@ def overall(
         return [[signs[name] * value for value in tasks[name]["runs"][label]["values"]] for name in names]
 
     def aggregate(names: Sequence[str], gain: Any, average: Any) -> dict[str, Any] | None:
-        return (
-            asdict(intervals.over_tasks(seeds(base, names), seeds(other, names), gain, average))
-            if names
-            else None
-        )
+        return asdict(intervals.over_tasks(seeds(base, names), seeds(other, names), gain, average)) if names else None
 
     # A relative gain means nothing where the base is, or may be, 0.
     relative = [
@@ -103,9 +91,7 @@ def relative_gain(base: Floats, other: Floats) -> Floats:
 def _room(task: Mapping[str, Any], sign: int) -> float:
     """From the starting program to the best known value, or where there is none, to the best in this report."""
     seen = [value for run in task["runs"].values() for value in run["values"]]
-    best = (
-        sign * task["best_known"] if task["best_known"] is not None else max(sign * value for value in seen)
-    )
+    best = sign * task["best_known"] if task["best_known"] is not None else max(sign * value for value in seen)
     return float(best - sign * task["initial"])
 
 
@@ -114,9 +100,7 @@ def _verdict(base: str, other: str, chance: Estimate, p_value: float, single_see
         finding = f"{other} is {'better' if chance.value > 0.5 else 'worse'} than {base}, by more than noise explains"
     else:
         finding = f"The difference between {other} and {base} is not distinguishable from noise"
-    return (
-        f"{finding} (p = {p_value:.2g})." + " With a single seed, the gains have no interval." * single_seed
-    )
+    return f"{finding} (p = {p_value:.2g})." + " With a single seed, the gains have no interval." * single_seed
 
 
 def _task(task: str, runs: Sequence[Evaluated]) -> dict[str, Any]:
@@ -139,10 +123,7 @@ def _operator(run: Evaluated, tasks: Sequence[str]) -> dict[str, Any]:
     """How the model does as a mutation operator. Learning the edit format shows in `valid` alone."""
     searches = [search for task in tasks for search in run.searches(task)]
     outcomes = sum((Counter(search["outcomes"]) for search in searches), Counter[str]())
-    valid, tokens = (
-        outcomes.total() - outcomes["invalid"],
-        [search["completion_tokens"] for search in searches],
-    )
+    valid, tokens = (outcomes.total() - outcomes["invalid"], [search["completion_tokens"] for search in searches])
     return {
         "shares": {name: outcomes[name] / outcomes.total() for name in ("imp", "nc", "reg", "invalid")},
         "valid": valid / outcomes.total(),

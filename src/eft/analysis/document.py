@@ -55,12 +55,7 @@ def _best_programs(task: str, maximize: bool, runs: Sequence[Evaluated]) -> dict
         "finder": finder,
         "picture": drawing and figures.embed(figures.solution(drawing)),
         "runs": [
-            {
-                "label": run.label,
-                "best": number(search["best"]),
-                "seed": search["seed"],
-                "lineage": run.lineage(task),
-            }
+            {"label": run.label, "best": number(search["best"]), "seed": search["seed"], "lineage": run.lineage(task)}
             for run, search in zip(runs, searches.values(), strict=True)
         ],
     }

@@ -35,9 +35,7 @@ class Evaluated:
         return task in (*self.model.get("tasks", ()), *self.model.get("held_out_included", ()))
 
     def best_search(self, task: str) -> Mapping[str, Any]:
-        return (max if self.tasks[task]["maximize"] else min)(
-            self.searches(task), key=lambda result: result["best"]
-        )
+        return (max if self.tasks[task]["maximize"] else min)(self.searches(task), key=lambda result: result["best"])
 
     def lineage(self, task: str) -> list[dict[str, Any]]:
         """The edits that led to the best program of the best seed. Only their lines of the journal are parsed."""
@@ -64,9 +62,7 @@ def load(folders: Sequence[Path], labels: Sequence[str] | None) -> list[Evaluate
         if not manifest["finished"]:
             raise UserError(f"{folder} is unfinished; run its `eft eval` command again")
         saved = read_json(folder / RESULTS)
-        runs.append(
-            Evaluated(label, folder, manifest["config"], saved["model"], saved["tasks"], saved["results"])
-        )
+        runs.append(Evaluated(label, folder, manifest["config"], saved["model"], saved["tasks"], saved["results"]))
     return runs
 
 
@@ -101,8 +97,8 @@ def _labels(folders: Sequence[Path]) -> list[str]:
 
 
 def _diff(row: Mapping[str, Any]) -> list[str]:
-    lines = list(
-        difflib.unified_diff(row["parent_code"].split("\n"), row["child_code"].split("\n"), lineterm="", n=2)
-    )[2:]
+    lines = list(difflib.unified_diff(row["parent_code"].split("\n"), row["child_code"].split("\n"), lineterm="", n=2))[
+        2:
+    ]
     hidden = len(lines) - _MAX_DIFF_LINES
     return lines[:_MAX_DIFF_LINES] + ([f"… and {hidden} more lines"] if hidden > 0 else [])

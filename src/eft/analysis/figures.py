@@ -40,15 +40,9 @@ def curves(runs: Sequence[Evaluated], tasks: Mapping[str, Any]) -> Figure:
         lines = []
         for run in runs:
             values = np.array([[search["initial"], *search["curve"]] for search in run.searches(name)])
-            attempts, centre, margin = (
-                np.arange(values.shape[1]),
-                values.mean(axis=0),
-                intervals.margin(values),
-            )
+            attempts, centre, margin = (np.arange(values.shape[1]), values.mean(axis=0), intervals.margin(values))
             lines += axes.step(attempts, centre, where="post")
-            axes.fill_between(
-                attempts, centre - margin, centre + margin, step="post", alpha=0.18, linewidth=0
-            )
+            axes.fill_between(attempts, centre - margin, centre + margin, step="post", alpha=0.18, linewidth=0)
         axes.set(xlabel="attempts", ylabel="best so far")
     figure.legend(
         lines, [run.label for run in runs], loc="outside upper center", ncols=min(len(runs), 4), frameon=False
@@ -59,7 +53,8 @@ def curves(runs: Sequence[Evaluated], tasks: Mapping[str, Any]) -> Figure:
 def gains(comparisons: Sequence[Mapping[str, Any]]) -> Figure:
     names = [*comparisons[0]["gains"], "mean", "median"]
     figure = Figure((6.4, 1 + len(names) * (0.12 + 0.08 * len(comparisons))), layout="constrained")
-    axes, marks = figure.subplots(), []
+    axes = figure.subplots()
+    marks: list[Any] = []
     for number, each in enumerate(comparisons):
         values, margins = _bars([*each["gains"].values(), each["mean_gain"], each["median_gain"]])
         places = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(comparisons) - 0.5)
@@ -69,9 +64,7 @@ def gains(comparisons: Sequence[Mapping[str, Any]]) -> Figure:
     axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
     axes.set_xlabel(f"gain over {comparisons[0]['base']}")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    figure.legend(
-        marks, [each["other"] for each in comparisons], loc="outside upper center", ncols=4, frameon=False
-    )
+    figure.legend(marks, [each["other"] for each in comparisons], loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 
@@ -81,9 +74,7 @@ def scaling(tasks: Mapping[str, Any], counts: Mapping[str, int]) -> Figure:
     labels = sorted(counts, key=counts.__getitem__)
     for axes, task in zip(panels, tasks.values(), strict=True):
         values, margins = _bars([task["runs"][label] for label in labels])
-        axes.errorbar(
-            [counts[label] for label in labels], values, yerr=margins, fmt="o-", markersize=3, capsize=2
-        )
+        axes.errorbar([counts[label] for label in labels], values, yerr=margins, fmt="o-", markersize=3, capsize=2)
         axes.set(xlabel="training tasks (0 is the base model)", ylabel="best value")
     return figure
 
@@ -97,7 +88,7 @@ def solution(drawing: Mapping[str, Any]) -> Figure:
     axes.set(aspect="equal", xticks=[], yticks=[])
     axes.spines[:].set_visible(True)
     if "points" in drawing:
-        axes.scatter(*np.transpose(drawing["points"]), s=12)
+        axes.plot(*np.transpose(drawing["points"]), "o", markersize=4)
     for x, y, radius in drawing.get("circles", []):
         axes.add_patch(Circle((x, y), radius, alpha=0.6))  # the axes' default limits are the unit square
     return figure

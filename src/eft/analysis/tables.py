@@ -22,9 +22,7 @@ def published_table(report: Mapping[str, Any]) -> Table:
     tasks = {name: task["published"] for name, task in report["tasks"].items() if task["published"]}
     models = list(dict.fromkeys(model for figures in tasks.values() for model in figures))
     rows = [[name, *(number(figures.get(model)) for model in models)] for name, figures in tasks.items()]
-    return Table(
-        "The paper's figures, from its own starting programs and 100 attempts", ["task", *models], rows
-    )
+    return Table("The paper's figures, from its own starting programs and 100 attempts", ["task", *models], rows)
 
 
 def number(value: float | None, spec: str = ".6g") -> str:
@@ -33,13 +31,13 @@ def number(value: float | None, spec: str = ".6g") -> str:
 
 def _interval(estimate: Mapping[str, Any] | None, spec: str) -> str:
     if estimate is None or estimate["low"] is None:
-        return number(estimate and estimate["value"], spec)
+        return number(estimate["value"] if estimate else None, spec)
     return f"{estimate['value']:{spec}} [{estimate['low']:{spec}}, {estimate['high']:{spec}}]"
 
 
 def _best(run: Mapping[str, Any]) -> str:
     margin = "" if run["high"] is None else f" ± {round(run['high'] - run['value'], 12):.2g}"
-    return number(run["value"]) + margin + " (trained on)" * run["seen_in_training"]
+    return number(run["value"]) + margin + (" (trained on)" if run["seen_in_training"] else "")
 
 
 def _per_task(report: Mapping[str, Any]) -> Table:
@@ -54,9 +52,7 @@ def _per_task(report: Mapping[str, Any]) -> Table:
         for name, task in report["tasks"].items()
     ]
     columns = ["task", "start", *(run["label"] for run in report["runs"]), "human", "record"]
-    return Table(
-        f"Best value in {report['attempts']} attempts: mean over seeds ± 95% interval", columns, rows
-    )
+    return Table(f"Best value in {report['attempts']} attempts: mean over seeds ± 95% interval", columns, rows)
 
 
 def _overall(report: Mapping[str, Any]) -> Table:
@@ -67,10 +63,7 @@ def _overall(report: Mapping[str, Any]) -> Table:
         "probability_of_improvement": ("P(improvement)", ".2f"),
     }
     comparisons = report["comparisons"]
-    rows = [
-        [title, *(_interval(each[key], spec) for each in comparisons)]
-        for key, (title, spec) in measures.items()
-    ]
+    rows = [[title, *(_interval(each[key], spec) for each in comparisons)] for key, (title, spec) in measures.items()]
     title = f"Against {report['runs'][0]['label']}, with 95% intervals"
     return Table(title, ["measure", *(each["other"] for each in comparisons)], rows if comparisons else [])
 

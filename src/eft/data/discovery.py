@@ -107,9 +107,7 @@ def _files(root: Path) -> Iterator[Path]:
             continue
         seen.add(real)
         children[:] = sorted(name for name in children if not name.startswith("."))
-        yield from (
-            path for name in sorted(names) if name[0] != "." and (path := Path(folder, name)).is_file()
-        )
+        yield from (path for name in sorted(names) if name[0] != "." and (path := Path(folder, name)).is_file())
 
 
 def _raise(error: OSError) -> None:

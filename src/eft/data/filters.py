@@ -45,10 +45,7 @@ def fault(transition: Transition, reply: Reply) -> str | None:
         return "no_child_score"
     if is_cut_off(reply):
         return "cut_off"
-    if (
-        transition.parent_code is None
-        and replace(transition, parent_code=current_program(transition.user)).unchanged
-    ):
+    if transition.parent_code is None and replace(transition, parent_code=current_program(transition.user)).unchanged:
         return "same_as_prompt"
     return "edit_in_reasoning" if _edited_in_reasoning(transition, reply) else None
 

@@ -47,9 +47,7 @@ class Message(Row):
 def as_reply(logged: str | Message) -> Reply:
     if isinstance(logged, str):
         return Reply(logged)
-    return Reply(
-        logged.content or "", logged.reasoning or logged.reasoning_content or "", logged.finish_reason
-    )
+    return Reply(logged.content or "", logged.reasoning or logged.reasoning_content or "", logged.finish_reason)
 
 
 @contextmanager
@@ -90,9 +88,7 @@ def json_lines(path: Path, log: Log) -> Iterator[tuple[str, Any]]:
                 number += 1
                 place = f"{path}, line {number}"
                 if len(line) > MAX_RECORD_BYTES:
-                    raise UserError(
-                        f"{place} is larger than the limit of {MAX_RECORD_BYTES >> 20} MB per record"
-                    )
+                    raise UserError(f"{place} is larger than the limit of {MAX_RECORD_BYTES >> 20} MB per record")
                 if line.removeprefix(b"\xef\xbb\xbf").strip():
                     yield place, _json_line(line, place, file)
         except EOFError:
@@ -104,9 +100,7 @@ def _json_line(line: bytes, place: str, rest: Any) -> Any:
         try:
             return json.loads(line)
         except ValueError:
-            unfinished = not line.endswith(b"\n") or (
-                line.startswith(b"{") and not line.rstrip().endswith(b"}")
-            )
+            unfinished = not line.endswith(b"\n") or (line.startswith(b"{") and not line.rstrip().endswith(b"}"))
             if unfinished and not rest.read(MAX_RECORD_BYTES).strip():
                 raise EOFError from None
             raise

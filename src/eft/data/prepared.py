@@ -41,9 +41,7 @@ class Prepared:
         if found != expected:
             raise UserError(f"{self.folder / stage} is damaged or incomplete; run `eft prepare` again")
         if not files and split == "train":
-            raise UserError(
-                f"{self.folder} has no {stage.upper()} samples; {SUMMARY} there says what was dropped"
-            )
+            raise UserError(f"{self.folder} has no {stage.upper()} samples; {SUMMARY} there says what was dropped")
         return files
 
     def rows(self, stage: str, split: str, batch_size: int = 64) -> Iterator[list[dict[str, Any]]]:
@@ -59,17 +57,13 @@ class Prepared:
         tasks = self.summary["tasks"]
         if count is None:
             return [name for name, task in tasks.items() if task["sft"]["train"] or task["kto"]["train"]]
-        order = stratified_order(
-            {name: task["domain"] for name, task in tasks.items() if task["sft"]["train"]}, seed
-        )
+        order = stratified_order({name: task["domain"] for name, task in tasks.items() if task["sft"]["train"]}, seed)
         if count > len(order):
             raise UserError(f"num_tasks={count}, but {self.folder} has only {len(order)} training tasks")
         return sorted(order[:count])
 
     def held_out_among(self, tasks: Sequence[str]) -> list[str]:
-        return sorted(
-            {row["matches"] for row in self.summary["held_out"] if row["kept"] and row["task"] in tasks}
-        )
+        return sorted({row["matches"] for row in self.summary["held_out"] if row["kept"] and row["task"] in tasks})
 
 
 def stratified_order(domains: Mapping[str, str], seed: int) -> list[str]:
@@ -77,7 +71,5 @@ def stratified_order(domains: Mapping[str, str], seed: int) -> list[str]:
     members = defaultdict(list)
     for task in sorted(domains, key=lambda task: digest(seed, task)):
         members[domains[task]].append(task)
-    places = {
-        task: (rank + 0.5) / len(tasks) for tasks in members.values() for rank, task in enumerate(tasks)
-    }
+    places = {task: (rank + 0.5) / len(tasks) for tasks in members.values() for rank, task in enumerate(tasks)}
     return sorted(places, key=lambda task: (places[task], digest(seed, task)))

@@ -60,7 +60,7 @@ def scan(found: Found, spill: Path, min_improvement: float, spill_labels: set[La
             sizes = tuple(map(len, texts))
             if sum(sizes) > MAX_RECORD_BYTES:
                 raise UserError(
-                    f"{log.files[0]}: {transition.id} is larger than the limit of {MAX_RECORD_BYTES >> 20} MB per record"
+                    f"{log.run}: {transition.id} is past the limit of {MAX_RECORD_BYTES >> 20} MB per record"
                 )
             content = xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, texts)))
             named_by_folder = transition.task == log.task

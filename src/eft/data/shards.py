@@ -32,9 +32,7 @@ def write_shard(folder: Path, name: str, entries: list[Entry], labels: Mapping[s
                 if writer is None:
                     (folder / stage).mkdir(exist_ok=True)
                     options = {"compression": "lz4", "use_dictionary": False, "write_statistics": False}
-                    writer = stack.enter_context(
-                        pq.ParquetWriter(folder / stage / name, table.schema, **options)
-                    )
+                    writer = stack.enter_context(pq.ParquetWriter(folder / stage / name, table.schema, **options))
                 writer.write_table(table)
 
 
@@ -49,8 +47,7 @@ def _table(entries: list[Entry], labelled: bool) -> pa.Table:
     systems, users, reasonings, answers = zip(*map(_texts, entries), strict=True)
     # A template adds its own system prompt only where there is none, so an empty one is left out.
     prompts = [
-        [("system", system)] * bool(system) + [("user", user)]
-        for system, user in zip(systems, users, strict=True)
+        [("system", system)] * bool(system) + [("user", user)] for system, user in zip(systems, users, strict=True)
     ]
     roles, contents = zip(*(turn for prompt in prompts for turn in prompt), strict=True)
     turns = pa.StructArray.from_arrays([pa.array(roles), _strings(contents)], ["role", "content"])

@@ -18,10 +18,7 @@ def summarise(
     selection: Selection, labels: Mapping[str, Sequence[str]], sources: Sequence[Source], warnings: list[str]
 ) -> dict[str, Any]:
     entries, kept = selection.entries, selection.kept
-    reasons, read_from = (
-        Counter(entry.dropped for entry in entries),
-        Counter(entry.source for entry in entries),
-    )
+    reasons, read_from = (Counter(entry.dropped for entry in entries), Counter(entry.source for entry in entries))
     held_out = _matched(selection, held_out=True)
     return {
         "format": FORMAT,
@@ -78,9 +75,7 @@ def _matched(selection: Selection, held_out: bool) -> list[dict[str, Any]]:
         matches = selection.matches[entry.run]
         if any(match.held_out for match in matches) == held_out:
             for name in {match.task for match in matches if match.held_out == held_out}:
-                row = rows.setdefault(
-                    (entry.task, name), {"task": entry.task, "matches": name, "read": 0, "kept": 0}
-                )
+                row = rows.setdefault((entry.task, name), {"task": entry.task, "matches": name, "read": 0, "kept": 0})
                 row["read"] += 1
                 row["kept"] += entry.dropped is None
     return [rows[key] for key in sorted(rows)]

@@ -12,9 +12,7 @@ from eft.terminal import progress
 Result = TypeVar("Result")
 
 
-def run_all(
-    title: str, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], workers: int
-) -> list[Result]:
+def run_all(title: str, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], workers: int) -> list[Result]:
     """`function(*job)` for each job, in order. The first failure ends the rest."""
     # A worker that outlived a killed parent would hold the folder's lock for ever.
     with ProcessPoolExecutor(

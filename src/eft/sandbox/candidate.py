@@ -15,7 +15,9 @@ import numpy as np
 from eft.sandbox.job import ADAPTER, PROGRAM, Invalid, Job
 
 
-def enter(job: Job, folder: Path, readable: Sequence[Path] = (), memory_bytes: int | None = None) -> None:
+def enter(
+    job: Job, folder: Path, readable: Sequence[Path] = (), memory_bytes: int | None = None, tool: bool = False
+) -> None:
     """Make `folder` this process's whole world, besides the system's libraries and `readable`."""
     os.chdir(folder)
     os.environ["HOME"] = os.environ["TMPDIR"] = tempfile.tempdir = str(folder)
@@ -23,7 +25,7 @@ def enter(job: Job, folder: Path, readable: Sequence[Path] = (), memory_bytes: i
         from eft.sandbox import confine  # loading it needs libseccomp, which an unconfined run may lack
 
         confine.limit_resources(memory_bytes or job.memory_bytes, job.processes)
-        confine.confine(folder, readable)
+        confine.confine(folder, readable, tool)
 
 
 def keep_only(descriptor: int) -> None:
@@ -58,7 +60,5 @@ def plain(value: Any) -> Any:
 def describe(error: BaseException) -> str:
     if isinstance(error, Invalid):
         return str(error)
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).name == PROGRAM
-    ]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).name == PROGRAM]
     return f"{type(error).__name__}: {error}" + (f" (line {frames[-1].lineno})" if frames else "")

@@ -48,17 +48,19 @@ class Cell:
         folder: Path,
         readable: Sequence[Path] = (),
         memory_bytes: int | None = None,
+        tool: bool = True,
         **streams: Any,
     ) -> subprocess.Popen[bytes]:
+        """`tool` is a compiler, checker or evaluator, as against the candidate itself."""
+
         def enter() -> None:
             # Judges' usual rule: the stack may use all of the memory limit.
             hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
             if memory_bytes and (hard == resource.RLIM_INFINITY or memory_bytes <= hard):
                 resource.setrlimit(resource.RLIMIT_STACK, (memory_bytes, memory_bytes))
-            candidate.enter(self.job, folder, readable, memory_bytes)
+            candidate.enter(self.job, folder, readable, memory_bytes, tool)
 
-        # Run by root, a confined process has two user ids, and the C library then hides TMPDIR but not TMP.
-        environment = os.environ | dict.fromkeys(("HOME", "TMPDIR", "TMP"), str(folder))
+        environment = os.environ | dict.fromkeys(("HOME", "TMPDIR"), str(folder))
         return subprocess.Popen(command, env=environment, preexec_fn=enter, **streams)
 
 
@@ -108,9 +110,7 @@ def _serve(job: Job, folder: Path, descriptor: int) -> NoReturn:
 def _pack(value: Any) -> Any:
     """Arrays of floats travel as bytes, so that sending them adds little to the measured time."""
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-        return msgpack.ExtType(
-            _ARRAY, msgpack.packb([value.shape, value.astype(np.float64, copy=False).tobytes()])
-        )
+        return msgpack.ExtType(_ARRAY, msgpack.packb([value.shape, value.astype(np.float64, copy=False).tobytes()]))
     return candidate.plain(value)
 
 

@@ -75,16 +75,7 @@ class Sandbox:
         """Call the program's function `entry`, or have `judge` run it. With `alone`, no other candidate runs."""
         limits, taken = self.limits, 0
         memory = int(limits.memory_gb * 2**30)
-        job = Job(
-            files,
-            entry,
-            arguments,
-            judge,
-            limits.timeout or timeout,
-            memory,
-            limits.processes,
-            limits.confine,
-        )
+        job = Job(files, entry, arguments, judge, limits.timeout or timeout, memory, limits.processes, limits.confine)
         self.running += 1
         try:
             async with self._queue:

@@ -30,7 +30,7 @@ _NOBODY = 65534
 _CAPABILITY_VERSION_3 = 0x20080522
 
 _SYSTEM_FOLDERS = "/bin /lib /lib64 /usr/bin /usr/lib /usr/lib64 /usr/libexec /usr/include /usr/local/lib"
-_SYSTEM_FILES = "/etc/ld.so.cache /etc/localtime /dev/urandom /dev/zero /proc/cpuinfo /proc/meminfo /sys/devices/system/cpu"
+_SYSTEM_FILES = "/etc/ld.so.cache /etc/localtime /dev/urandom /dev/zero /proc/cpuinfo /proc/meminfo /sys/devices/system"
 _BLOCKED_CALLS = {
     "the network": "socket connect bind io_uring_setup",
     "leaving the process group that gets killed": "setsid setpgid",
@@ -56,11 +56,12 @@ def prepare() -> None:
     _call_filter()
 
 
-def confine(scratch: Path, readable: Sequence[Path]) -> None:
+def confine(scratch: Path, readable: Sequence[Path], tool: bool) -> None:
     """Irreversible, and inherited by every child. Call it before any thread starts."""
     _restrict_files(scratch, readable)
-    if os.getuid() == 0:
-        # The kernel exempts real user 0 from the process limit. Effective user 0 still reads root's Python.
+    if os.getuid() == 0 and not tool:
+        # The kernel exempts real user 0 from the process limit. Effective user 0 still reads root's Python, but
+        # is lost on exec, so a tool such as the compiler keeps both.
         os.setresuid(_NOBODY, 0, 0)
     header, no_capabilities = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     if ctypes.CDLL(None, use_errno=True).capset(header, no_capabilities):
@@ -109,10 +110,7 @@ def _reading(paths: Iterable[Path]) -> Iterator[tuple[str, AccessFS]]:
             yield str(path), AccessFS.READ_DIR
             yield from _reading(child for child in path.iterdir() if child.resolve().parent == path)
         elif path.exists() and path != PACKAGE:
-            yield (
-                str(path),
-                AccessFS.READ_FILE | AccessFS.EXECUTE | (AccessFS.READ_DIR if path.is_dir() else 0),
-            )
+            yield (str(path), AccessFS.READ_FILE | AccessFS.EXECUTE | (AccessFS.READ_DIR if path.is_dir() else 0))
 
 
 @cache

@@ -74,9 +74,7 @@ def _supervise(job: Job, connection: socket.socket) -> Outcome:
         status = _kill_all(pid)
         shutil.rmtree(scratch, ignore_errors=True)
     # The folder's name is random, and would make prompts that quote an error differ from run to run.
-    output, answer = (
-        re.sub(rb"%b(/tmp\w{8})?" % re.escape(bytes(scratch)), b".", each) for each in received.values()
-    )
+    output, answer = (re.sub(rb"%b(/tmp\w{8})?" % re.escape(bytes(scratch)), b".", each) for each in received.values())
     printed = output[-_KEPT_CHARACTERS:].decode(errors="replace")
     if broken_limit:
         return Outcome(error=broken_limit, timed_out=broken_limit.startswith("timed out"), output=printed)

@@ -56,9 +56,7 @@ class EndpointMutator:
                 return Reply("", finish_reason="prompt_too_long")
             raise self._stop(error) from None
         if not getattr(response, "choices", None):
-            raise UserError(
-                f"{self.client.base_url} did not answer with a chat completion; check endpoint.url"
-            )
+            raise UserError(f"{self.client.base_url} did not answer with a chat completion; check endpoint.url")
         self._has_replied = True
         choice, usage = response.choices[0], response.usage
         extra = choice.message.model_extra or {}
@@ -79,7 +77,5 @@ class EndpointMutator:
         if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
             return UserError(f"{url} refused the key ({detail}); set ${self._config.endpoint.key_env}")
         if isinstance(error, openai.NotFoundError):
-            return UserError(
-                f"{url} has no model {self._model!r} ({detail}); check endpoint.model and endpoint.url"
-            )
+            return UserError(f"{url} has no model {self._model!r} ({detail}); check endpoint.model and endpoint.url")
         return UserError(f"{url} failed ({detail}); no attempt was spent, and the same command resumes")

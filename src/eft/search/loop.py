@@ -111,9 +111,7 @@ class SearchLoop:
     def _child(self, proposal: Proposal, reply: Reply) -> tuple[str, str]:
         if reply.finish_reason in _UNUSABLE:
             raise BadReply(_UNUSABLE[reply.finish_reason])
-        child, changes = apply_reply(
-            proposal.parent.code, reply.content, proposal.rewrite, self.task.language
-        )
+        child, changes = apply_reply(proposal.parent.code, reply.content, proposal.rewrite, self.task.language)
         if len(child) > self.config.search.max_code_length:
             raise BadReply(f"the child is longer than {self.config.search.max_code_length} characters")
         return child, changes

@@ -97,9 +97,7 @@ class Population:
             parent, inspirations = database.sample_from_island(island, settings.diverse_programs)
         neighbours = [database.programs[key] for key in database.islands[self._home(parent)]]
         neighbours.sort(key=lambda program: program.metrics["combined_score"], reverse=True)
-        shown = [
-            program.to_dict() for program in neighbours[: settings.top_programs + settings.diverse_programs]
-        ]
+        shown = [program.to_dict() for program in neighbours[: settings.top_programs + settings.diverse_programs]]
         rewrite = settings.mode == "rewrite" or (settings.mode == "mixed" and iteration % 2 == 0)
         with _drawing_from(random.Random(f"{self._seed}:{iteration}")):
             prompt = self._prompts.build_prompt(

@@ -22,9 +22,7 @@ OpenMutator = Callable[[Searching, Sandbox], AbstractAsyncContextManager[Mutator
 
 # Settings that cannot change a result. A restarted server may come back at another address.
 _FREE_TO_CHANGE: Any = {
-    **dict.fromkeys(
-        ("out", "generation_batch", "serve", "token_cap", "dry_run", "task_data", "upstream"), True
-    ),
+    **dict.fromkeys(("out", "generation_batch", "serve", "token_cap", "dry_run", "task_data", "upstream"), True),
     "endpoint": {"url", "key_env", "concurrency", "timeout", "retries"},
     "sandbox": {"workers"},
 }
@@ -47,10 +45,7 @@ def run_searches(
                 if not any(config.out.glob("*/seed-*")):
                     run.abandon()
             described = {task.name: task.describe() for task in tasks}
-            write_json(
-                config.out / RESULTS,
-                {"format": FORMAT, "model": model, "tasks": described, "results": results},
-            )
+            write_json(config.out / RESULTS, {"format": FORMAT, "model": model, "tasks": described, "results": results})
             run.finish()
     return list(read_json(config.out / RESULTS)["results"])
 

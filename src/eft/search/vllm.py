@@ -23,22 +23,16 @@ _START_SECONDS, _STOP_SECONDS = 1800, 30
 
 
 def executable() -> str | None:
-    return shutil.which(
-        "vllm", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    )
+    return shutil.which("vllm", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]))
 
 
 def gpu_count() -> int:
     if not shutil.which("nvidia-smi"):
         return 0
-    listed = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout.count(
-        "GPU "
-    )
+    listed = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout.count("GPU ")
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return (
-        listed
-        if visible is None
-        else min(listed, len([name for name in visible.split(",") if name not in ("", "-1")]))
+        listed if visible is None else min(listed, len([name for name in visible.split(",") if name not in ("", "-1")]))
     )
 
 
@@ -92,10 +86,7 @@ async def _wait_until_healthy(server: subprocess.Popen[bytes], port: int, log: P
         if server.poll() is not None:
             last_line = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
             raise UserError(f"vLLM stopped while starting ({last_line}); see {log}")
-        with (
-            suppress(OSError, HTTPException),
-            closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection,
-        ):
+        with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
             connection.request("GET", "/health")
             if connection.getresponse().status == 200:
                 return

@@ -28,8 +28,7 @@ def floats(value: Any, shape: tuple[int | None, ...], name: str) -> Floats:
         raise Invalid(f"{wanted}, not rows of unequal length") from None
     require(array.dtype.kind in "biuf", wanted)
     fits = array.ndim == len(shape) and all(
-        actual == size if size else 1 <= actual <= MAX_LENGTH
-        for actual, size in zip(array.shape, shape, strict=True)
+        actual == size if size else 1 <= actual <= MAX_LENGTH for actual, size in zip(array.shape, shape, strict=True)
     )
     require(fits, f"{wanted}, not {array.shape}")
     require(np.isfinite(array).all(), f"{name} must be finite")

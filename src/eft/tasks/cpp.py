@@ -31,24 +31,20 @@ def build(cell: Cell, source: str, standard: str, includes: Sequence[Path] = ())
         "main",
     ]
     prefix = compiler.resolve().parents[1]
-    toolchain = [
-        path for pattern in ("bin", "lib*", "include", "*-linux-gnu") for path in prefix.glob(pattern)
-    ]
+    toolchain = [path for pattern in ("bin", "lib*", "include", "*-linux-gnu") for path in prefix.glob(pattern)]
     with (cell.folder() / "log").open("w+", errors="replace") as log:
         status = finish(cell.start(command, folder, [*toolchain, *includes], stderr=log), _COMPILE_SECONDS)
         log.seek(0)
         if status != 0:
             errors = [line.strip() for line in log if "error" in line or "undefined" in line]
-            raise Invalid(
-                f"it does not compile: {' '.join(errors[:3]) or 'the compiler ran out of time or memory'}"
-            )
+            raise Invalid(f"it does not compile: {' '.join(errors[:3]) or 'the compiler ran out of time or memory'}")
     (folder / "main").chmod(0o755)
     return folder / "main"
 
 
 def start(cell: Cell, binary: Path, memory_bytes: int, **streams: Any) -> subprocess.Popen[bytes]:
     """In a new folder each time, so that nothing passes from one case to the next."""
-    return cell.start([binary], cell.folder(), [binary], memory_bytes, stderr=subprocess.DEVNULL, **streams)
+    return cell.start([binary], cell.folder(), [binary], memory_bytes, tool=False, stderr=subprocess.DEVNULL, **streams)
 
 
 def finish(process: subprocess.Popen[bytes], seconds: float) -> int | None:
@@ -68,7 +64,5 @@ def run_case(cell: Cell, binary: Path, case: Path, seconds: float, memory_bytes:
     with case.open("rb") as stdin, output.open("wb") as stdout:
         status = finish(start(cell, binary, memory_bytes, stdin=stdin, stdout=stdout), seconds)
     if status != 0:
-        raise Invalid(
-            f"took more than {seconds:g} s on a case" if status is None else f"exited with status {status}"
-        )
+        raise Invalid(f"took more than {seconds:g} s on a case" if status is None else f"exited with status {status}")
     return output

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import yaml
 from jinja2 import StrictUndefined, Template, TemplateError
-from pydantic import PositiveFloat, ValidationError
+from pydantic import Field, PositiveFloat, ValidationError
 
 from eft.config import Settings
 from eft.errors import UserError
@@ -25,7 +25,7 @@ from eft.tasks.upstream import Upstream
 
 
 class Variant(Settings):
-    params: dict[str, Any] = {}
+    params: dict[str, Any] = Field(default_factory=dict)
     best_human: float | None = None
     best_known: float | None = None
     reference: PositiveFloat = 1.0  # the value whose combined_score is 1
@@ -40,7 +40,7 @@ class Family(Settings):
     direction: Literal["maximize", "minimize"]
     timeout: PositiveFloat
     timed: bool = False  # its score depends on speed, so it runs alone
-    ships: list[str] = []  # files of this folder that go beside the program
+    ships: tuple[str, ...] = ()  # files of this folder that go beside the program
     data: Data | None = None
     tasks: dict[str, Variant]
 
@@ -60,9 +60,7 @@ class Family(Settings):
             return f"a C++ compiler ({cpp.COMPILER})"
         return self.data.lacks(folders, self.tasks[name].params) if self.data else None
 
-    def task(
-        self, name: str, variant: Variant, files: Sequence[Path] = (), upstream: Upstream | None = None
-    ) -> Task:
+    def task(self, name: str, variant: Variant, files: Sequence[Path] = (), upstream: Upstream | None = None) -> Task:
         """`files` are the task's data. `upstream` replaces the statement and the starting program."""
         if upstream:
             statement, program = upstream.statement, upstream.program
@@ -71,11 +69,7 @@ class Family(Settings):
             statement = self._fill(self.statement, variant, files)
             program = self._fill(source.read_text(encoding="utf-8-sig"), variant, files)
         scorer = _Scorer(self, variant, files, upstream.helpers if upstream else {})
-        rules = (
-            self.model_dump(mode="json", exclude={"tasks", "folder", "data"}),
-            variant.params,
-            variant.reference,
-        )
+        rules = (self.model_dump(mode="json", exclude={"tasks", "folder", "data"}), variant.params, variant.reference)
         return Task(
             name=name,
             domain=self.domain,
@@ -86,15 +80,13 @@ class Family(Settings):
             timeout=self.timeout,
             best_human=variant.best_human,
             best_known=variant.best_known,
-            version=digest(
-                rules, statement, program, digest_files(self.folder.glob("*.py")), digest_files(files)
-            )[:12],
+            version=digest(rules, statement, program, digest_files(self.folder.glob("*.py")), digest_files(files))[:12],
             evaluate=scorer.evaluate,
         )
 
     def _fill(self, text: str, variant: Variant, files: Sequence[Path]) -> str:
         try:
-            return Template(text, undefined=StrictUndefined).render(variant.params, files=files).strip()
+            return str(Template(text, undefined=StrictUndefined).render(variant.params, files=files)).strip()
         except TemplateError as error:
             raise UserError(f"{self.folder}: {error}") from None
 
@@ -128,9 +120,7 @@ class _Scorer:
 
     @cached_property
     def beside_program(self) -> dict[str, str]:
-        shipped = {
-            name: (self.family.folder / name).read_text(encoding="utf-8") for name in self.family.ships
-        }
+        shipped = {name: (self.family.folder / name).read_text(encoding="utf-8") for name in self.family.ships}
         return {**shipped, **self.helpers, **self._ask("modules", {})}
 
     def _ask(self, function: str, otherwise: Any) -> Any:
@@ -139,16 +129,12 @@ class _Scorer:
     async def evaluate(self, code: str, sandbox: Sandbox) -> Evaluation:
         family, verifier = self.family, self.verifier
         files = self.beside_program | {f"program{SUFFIXES[family.language]}": code}
-        outcome = await sandbox.call(
-            files, family.entry, family.timeout, self.arguments, self.judge, family.timed
-        )
+        outcome = await sandbox.call(files, family.entry, family.timeout, self.arguments, self.judge, family.timed)
         if outcome.error is not None:
             return Evaluation.invalid(outcome.error, outcome.timed_out, outcome.output)
         try:
             with np.errstate(all="ignore"):
-                value = np.float64(
-                    outcome.value if self.judge else verifier["verify"](outcome.value, **self.params)
-                )
+                value = np.float64(outcome.value if self.judge else verifier["verify"](outcome.value, **self.params))
                 ratio = value / self.variant.reference
                 drawing = verifier["draw"](outcome.value) if "draw" in verifier else None
                 return Evaluation.valid(

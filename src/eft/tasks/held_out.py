@@ -49,12 +49,8 @@ def held_out_by_name(name: str) -> str | None:
 
 @cache
 def _phrases() -> tuple[list[str], BytesAhoCorasick]:
-    phrases = sorted(
-        {phrase for _, entry in _entries() for group in entry.get("content", []) for phrase in group}
-    )
-    return phrases, BytesAhoCorasick(
-        [phrase.encode() for phrase in phrases], implementation=Implementation.DFA
-    )
+    phrases = sorted({phrase for _, entry in _entries() for group in entry.get("content", []) for phrase in group})
+    return phrases, BytesAhoCorasick([phrase.encode() for phrase in phrases], implementation=Implementation.DFA)
 
 
 def match_content(*texts: bytes) -> Match | None:

@@ -41,9 +41,7 @@ def resolve(names: Sequence[str], sources: TaskSources) -> list[Task]:
     """Every task, ready to run. Otherwise one error names all that is lacking."""
     if unknown := sorted(sources.upstream.keys() - built_in().keys()):
         raise UserError(f"upstream.{unknown[0]} is not a built-in task")
-    wanted: list[Task | tuple[str, Family]] = [
-        each for name in expand(names) for each in _find(name, sources)
-    ]
+    wanted: list[Task | tuple[str, Family]] = [each for name in expand(names) for each in _find(name, sources)]
     lacking: dict[str, list[str]] = {}
     for name, family in (each for each in wanted if isinstance(each, tuple)):
         if lack := family.lacks(name, sources.task_data):

@@ -20,10 +20,7 @@ from eft.tasks.task import SUFFIXES, Evaluation, Task
 _DEFAULT_TIMEOUT = 300  # OpenEvolve's
 _DEFAULT_STATEMENT = "system_message"  # names OpenEvolve's own
 _MAX_FEEDBACK_CHARACTERS = 20_000  # what OpenEvolve shows of one artifact
-_LANGUAGES = {suffix: language for language, suffix in SUFFIXES.items()} | {
-    ".rs": "rust",
-    ".js": "javascript",
-}
+_LANGUAGES = {suffix: language for language, suffix in SUFFIXES.items()} | {".rs": "rust", ".js": "javascript"}
 
 
 @dataclass(frozen=True)
@@ -47,9 +44,7 @@ class Upstream:
             statement = (config.get("prompt") or {}).get("system_message")
             timeout = float((config.get("evaluator") or {}).get("timeout") or _DEFAULT_TIMEOUT)
         except (yaml.YAMLError, AttributeError, TypeError, ValueError) as error:
-            line = getattr(
-                getattr(error, "problem_mark", None), "line", None
-            )  # the parser's message quotes the file
+            line = getattr(getattr(error, "problem_mark", None), "line", None)  # the parser's message quotes the file
             raise UserError(
                 f"{path} is not a valid config" + (f" (line {line + 1})" if line is not None else "")
             ) from None
@@ -110,7 +105,5 @@ async def _evaluate(upstream: Upstream, params: Mapping[str, Any], code: str, sa
         reason = metrics.get("error") or feedback.get("error") or "the evaluator gave no finite, valid score"
         return Evaluation(Evaluation.invalid(str(reason)[:_MAX_FEEDBACK_CHARACTERS]).metrics, feedback)
     # Under those two names our own records keep the value and the reason for failing.
-    theirs = {
-        f"its_{name}" if name in ("value", "error") else name: metric for name, metric in metrics.items()
-    }
+    theirs = {f"its_{name}" if name in ("value", "error") else name: metric for name, metric in metrics.items()}
     return Evaluation(theirs | {"combined_score": value}, feedback)

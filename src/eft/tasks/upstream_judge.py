@@ -39,10 +39,8 @@ def judge(cell: Cell, folder: Path, evaluator: Path, python: Path) -> Any:
             (work / path.name).symlink_to(path)
     (work / name).write_text(code, encoding="utf-8", errors="replace")
     prefixes, packages = json.loads(subprocess.check_output([python, "-I", "-c", _WHERE]))
-    environment = [
-        Path(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")
-    ]
-    command = [
+    environment = [Path(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
+    command: list[str | Path] = [
         python,
         "-B",
         "-c",

@@ -34,7 +34,7 @@ _REPLACED = {
 
 
 def check_trainer_keys(kind: Any, settings: Mapping[str, Any]) -> None:
-    types = {field.name: field.type for field in fields(kind)}
+    types: dict[str, Any] = {field.name: field.type for field in fields(kind)}
     for key, value in settings.items():
         if advice := next((advice for keys, advice in _REPLACED.items() if key in keys.split()), None):
             raise UserError(f"trainer.{key} has no effect here; {advice}")
@@ -76,9 +76,7 @@ def trl_arguments(kind: Any, config: Training, zero: dict[str, Any] | None, **ou
         "logging_nan_inf_filter": False,
     }
     try:
-        arguments = kind(
-            **settings | {key: value for key, value in config.trainer.items() if value is not None} | ours
-        )
+        arguments = kind(**settings | {key: value for key, value in config.trainer.items() if value is not None} | ours)
     except (TypeError, ValueError) as error:
         raise UserError(f"trainer settings: {first_line(error)}") from None
     arguments._n_gpu = min(arguments.n_gpu, 1)  # one process on a machine with several GPUs uses the first
@@ -89,13 +87,7 @@ def _prepare_for_deepspeed(zero: dict[str, Any]) -> None:
     # DeepSpeed would trigger this on every collective.
     warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
     if hardware.world_size() == 1:  # started without a launcher
-        alone = {
-            "RANK": "0",
-            "LOCAL_RANK": "0",
-            "WORLD_SIZE": "1",
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": "0",
-        }
+        alone = {"RANK": "0", "LOCAL_RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
         os.environ.update(alone | dict(os.environ))
     if not torch.cuda.is_available():
         zero["zero_optimization"]["overlap_comm"] = False  # it needs CUDA streams

@@ -57,9 +57,7 @@ def set_default_thinking(tokenizer: Any, thinking: bool) -> None:
 def end_of_turn(tokenizer: Any) -> int:
     """The token that the template puts after a reply. For Qwen3.5 it is not the config's end token."""
     marker = "<reply>"
-    text = tokenizer.apply_chat_template(
-        [*_QUESTION, {"role": "assistant", "content": marker}], tokenize=False
-    )
+    text = tokenizer.apply_chat_template([*_QUESTION, {"role": "assistant", "content": marker}], tokenize=False)
     after = tokenizer.encode(text.split(marker)[-1].strip(), add_special_tokens=False)
     if not after:
         raise UserError(f"the chat template of {tokenizer.name_or_path} has no token that ends a turn")

@@ -37,10 +37,7 @@ def announce(job: Job) -> None:
     sharding = "ZeRO-3" + " with offload" * layout.offload if layout.sharded else "not sharded"
     rows = [
         ("samples", f"{len(train.rows)} kept; dropped: {dropped}; {len(job.validation.rows)} for validation"),
-        (
-            "tokens",
-            f"{sum(map(train.length, pairs)):,}, of which {sum(map(train.reply_length, pairs)):,} in replies",
-        ),
+        ("tokens", f"{sum(map(train.length, pairs)):,}, of which {sum(map(train.reply_length, pairs)):,} in replies"),
         ("steps", f"{len(job.steps)}, of {config.batch_size} samples"),
         ("ranks", f"{layout.ranks}, {sharding}, {'bf16' if layout.bf16 else 'fp32'}"),
         (

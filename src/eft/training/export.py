@@ -7,6 +7,7 @@ the model's type. Here the base's config and every tensor that was not trained k
 import gc
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import safe_open
@@ -35,7 +36,7 @@ class _Tensors:
     """A folder's tensors by plain name, read one at a time."""
 
     def __init__(self, folder: Path) -> None:
-        files = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
+        files: list[Any] = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
         self.places = {plain_name(name): (file, name) for file in files for name in file.keys()}  # noqa: SIM118
 
     def get(self, name: str) -> torch.Tensor | None:
@@ -68,9 +69,7 @@ def overlay(checkpoint: Path, base: Path, out: Path) -> None:
 def _merge(adapter: Path, tensors: dict[str, torch.Tensor]) -> None:
     config, factors = read_json(adapter / ADAPTER_CONFIG), _Tensors(adapter)
     for name, weight in tensors.items():
-        down, up = (
-            factors.get(plain_name(name).removesuffix("weight") + f"lora_{side}.weight") for side in "AB"
-        )
+        down, up = (factors.get(plain_name(name).removesuffix("weight") + f"lora_{side}.weight") for side in "AB")
         if down is not None and up is not None:
             change = config["lora_alpha"] / config["r"] * up.float() @ down.float()
             tensors[name] = (weight.float() + change).to(weight.dtype)
@@ -87,9 +86,7 @@ def copy_description(checkpoint: Path, base: Path, out: Path) -> None:
     path = out / "generation_config.json"
     settings = read_json(path) if path.exists() else {}
     settings.pop("_from_model_config", None)  # with it, transformers would rebuild these from config.json
-    configured = (
-        settings.get("eos_token_id") or AutoConfig.from_pretrained(base).get_text_config().eos_token_id
-    )
+    configured = settings.get("eos_token_id") or AutoConfig.from_pretrained(base).get_text_config().eos_token_id
     write_json(path, settings | _SAMPLING | {"eos_token_id": stop_tokens(tokenizer, configured)})
 
 
@@ -97,9 +94,7 @@ def check(checkpoint: Path, out: Path) -> None:
     """Reload the export, and compare its prompt and logits with the checkpoint's. One model is held at a time."""
     messages = [{"role": "user", "content": "Improve this program: print(2 + 2)"}]
     tokenizers = load_tokenizer(out), load_tokenizer(checkpoint)
-    ids, trained_ids = (
-        each.encode(generation_prompt(each, messages), return_tensors="pt") for each in tokenizers
-    )
+    ids, trained_ids = (each.encode(generation_prompt(each, messages), return_tensors="pt") for each in tokenizers)
     if not torch.equal(ids, trained_ids):
         raise UserError(f"the base's tokenizer differs from that of {checkpoint}")
     dtype = AutoConfig.from_pretrained(out).dtype or torch.bfloat16

@@ -30,35 +30,25 @@ class Generator:
         self._model = load_model(folder, dtype).to(hardware.device()).eval()
         self._stops = stop_tokens(self._tokenizer, self._model.generation_config.eos_token_id)
         # The checkpoint's own penalties and top-k would make two models' sampling differ.
-        self._model.generation_config = GenerationConfig(
-            eos_token_id=self._stops, pad_token_id=self._stops[0]
-        )
+        self._model.generation_config = GenerationConfig(eos_token_id=self._stops, pad_token_id=self._stops[0])
 
     def replies(self, requests: list[Request]) -> list[Reply]:
         texts = [generation_prompt(self._tokenizer, request.messages, self._thinking) for request in requests]
         prompts = self._tokenizer(texts, add_special_tokens=False)["input_ids"]
         context = self._model.config.max_position_embeddings
         fitting = [row for row, prompt in enumerate(prompts) if len(prompt) < context]
-        replies = [
-            Reply("", finish_reason="prompt_too_long", prompt_tokens=len(prompt)) for prompt in prompts
-        ]
+        replies = [Reply("", finish_reason="prompt_too_long", prompt_tokens=len(prompt)) for prompt in prompts]
         if fitting:
             room = min(self._max_new_tokens, context - max(len(prompts[row]) for row in fitting))
-            outputs = self._generate(
-                [prompts[row] for row in fitting], [requests[row].seed for row in fitting], room
-            )
+            outputs = self._generate([prompts[row] for row in fitting], [requests[row].seed for row in fitting], room)
             for row, tokens in zip(fitting, outputs, strict=True):
                 replies[row] = self._reply(texts[row], len(prompts[row]), tokens)
         return replies
 
     def _generate(self, prompts: list[list[int]], seeds: list[int], max_new_tokens: int) -> list[list[int]]:
         width, device = max(map(len, prompts)), hardware.device()
-        ids = torch.tensor(
-            [[self._stops[0]] * (width - len(prompt)) + prompt for prompt in prompts], device=device
-        )
-        mask = torch.tensor(
-            [[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device
-        )
+        ids = torch.tensor([[self._stops[0]] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
+        mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
         streams = [torch.Generator().manual_seed(seed) for seed in seeds]
 
         def sample(previous: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
@@ -70,11 +60,7 @@ class Generator:
 
         processors = LogitsProcessorList([sample] if self._temperature else [])
         output: Any = self._model.generate(
-            ids,
-            attention_mask=mask,
-            max_new_tokens=max_new_tokens,
-            logits_processor=processors,
-            use_cache=True,
+            ids, attention_mask=mask, max_new_tokens=max_new_tokens, logits_processor=processors, use_cache=True
         )
         return list(output[:, width:].tolist())
 
@@ -90,9 +76,7 @@ class LocalMutator:
     """Waits until every search is waiting for it, so that the batches, and with them a seed's replies, repeat."""
 
     def __init__(self, config: Searching, weights: str, sandbox: Sandbox) -> None:
-        self._generator = Generator(
-            weights, config.temperature, config.top_p, config.max_new_tokens, config.thinking
-        )
+        self._generator = Generator(weights, config.temperature, config.top_p, config.max_new_tokens, config.thinking)
         self._batch, self._sandbox = config.generation_batch, sandbox
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._round = asyncio.Lock()

@@ -39,7 +39,7 @@ def device() -> torch.device:
 def has_fast_bf16() -> bool:
     """Without the instructions for it, a CPU emulates bf16 many times slower than fp32."""
     if torch.cuda.is_available():
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 

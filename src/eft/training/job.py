@@ -29,21 +29,7 @@ _MICRO_BATCH_TOKENS = {"cuda": 4096, "cpu": 1024}  # enough to fill a GPU; on th
 
 # Settings that cannot change the result, so a run may resume with others.
 _FREE_TO_CHANGE: Any = {
-    **dict.fromkeys(
-        [
-            "out",
-            "data",
-            "micro_batch_tokens",
-            "memory_gb",
-            "recompute",
-            "zero",
-            "compile",
-            "wandb",
-            "dry_run",
-            "gpus",
-        ],
-        True,
-    ),
+    **dict.fromkeys("out data sft_out micro_batch_tokens memory_gb recompute zero compile wandb gpus".split(), True),
     "trainer": {"save_steps", "save_total_limit", "logging_steps", "eval_steps"},
 }
 
@@ -89,20 +75,7 @@ class Job:
         budget = config.memory_gb * hardware.GB if config.memory_gb else hardware.memory_per_rank()
         memory = plan_memory(architecture, layout, budget)
         steps = _steps(config, train)
-        return cls(
-            stage,
-            config,
-            data,
-            folder,
-            architecture,
-            tokenizer,
-            train,
-            validation,
-            steps,
-            layout,
-            memory,
-            zero,
-        )
+        return cls(stage, config, data, folder, architecture, tokenizer, train, validation, steps, layout, memory, zero)
 
     @cached_property
     def weights_hash(self) -> str:
@@ -133,11 +106,11 @@ class Job:
             **stage_settings,
         )
 
-    def load_model(self) -> Any:
+    def load_model(self, checkpoint: Path | None = None) -> Any:
         set_seed(self.config.seed)
-        model = load_model(
-            self.folder, self.layout.dtype, self.layout.lora, hardware.attention(self.layout.bf16)
-        )
+        layout = self.layout
+        folder = self.folder if layout.sharded else checkpoint or self.folder  # DeepSpeed restores its own shards
+        model = load_model(folder, layout.dtype, layout.lora, hardware.attention(layout.bf16))
         if self.config.fp8:
             speedups.use_fp8(model)
         if self.config.compile:
@@ -185,9 +158,7 @@ class Job:
             try:
                 yield not finished
             except Exception:
-                if run and not any(
-                    entry.name[0] != "." for entry in out.iterdir() if entry.name != "run.json"
-                ):
+                if run and not any(entry.name[0] != "." for entry in out.iterdir() if entry.name != "run.json"):
                     run.abandon()
                 raise
             if run:

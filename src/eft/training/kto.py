@@ -32,9 +32,7 @@ class ReplyKTOTrainer(StepTrainer, KTOTrainer):
     def arguments(job: Job) -> Any:
         counted = class_weights(job.train.column("desirable")[job.train.rows].tolist())
         keys = ("desirable_weight", "undesirable_weight")
-        weights = {
-            key: job.config.trainer[key] or default for key, default in zip(keys, counted, strict=True)
-        }
+        weights = {key: job.config.trainer[key] or default for key, default in zip(keys, counted, strict=True)}
         # These satisfy TRL's checks and keep it from loading a reference model. Our passes use none of them.
         unused = {"per_device_train_batch_size": 2, "train_sampling_strategy": "sequential"}
         return job.arguments(KTOConfig, precompute_ref_log_probs=True, **weights, **unused)
@@ -64,14 +62,10 @@ class ReplyKTOTrainer(StepTrainer, KTOTrainer):
             for label, ratio in zip(labels, ratios.tolist(), strict=True):
                 rewards[label] += args.beta * ratio
             values = torch.sigmoid(args.beta * torch.where(good, ratios - kl, kl - ratios))
-            return (
-                torch.where(good, args.desirable_weight, args.undesirable_weight) * (1 - values)
-            ).sum() / len(rows)
+            return (torch.where(good, args.desirable_weight, args.undesirable_weight) * (1 - values)).sum() / len(rows)
 
         loss, good = self.passes.loss(samples, rows, share), int(desirable[rows].sum())
-        mean_weight = (good * args.desirable_weight + (len(rows) - good) * args.undesirable_weight) / len(
-            rows
-        )
+        mean_weight = (good * args.desirable_weight + (len(rows) - good) * args.undesirable_weight) / len(rows)
         # Logged per unit of class weight, so that it starts at 0.5 whatever the batch's mix of labels.
         metrics = {"loss": loss / mean_weight, "kl": kl}
         totals = hardware.over_ranks([rewards[True], rewards[False]])

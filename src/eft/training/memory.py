@@ -49,9 +49,7 @@ class MemoryPlan:
     parameters: int
 
     def needed(self, tokens: int, recompute: int) -> float:
-        per_token = (
-            sum(self.kept[recompute:]) + recompute * self.recomputed + _WORKING_LAYERS * max(self.kept)
-        )
+        per_token = sum(self.kept[recompute:]) + recompute * self.recomputed + _WORKING_LAYERS * max(self.kept)
         return self.fixed + _FRAGMENTATION * tokens * per_token
 
     def layers_to_recompute(self, tokens: int, mode: str = "auto") -> int:
@@ -120,13 +118,9 @@ def _saved_bytes(model: Any, tokens: int, layout: Layout) -> list[int]:
         return tensor
 
     layers = model.get_decoder().layers
-    hooks = [
-        layer.register_forward_hook(lambda *_: totals.append(sum(storages.values()))) for layer in layers
-    ]
+    hooks = [layer.register_forward_hook(lambda *_: totals.append(sum(storages.values()))) for layer in layers]
     device = hardware.device()
-    inputs = torch.zeros(
-        1, tokens, model.config.hidden_size, dtype=layout.dtype, device=device, requires_grad=True
-    )
+    inputs = torch.zeros(1, tokens, model.config.hidden_size, dtype=layout.dtype, device=device, requires_grad=True)
     autocast = torch.autocast(device.type, torch.bfloat16, enabled=layout.bf16 and not layout.sharded)
     with autocast, torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model.get_decoder()(inputs_embeds=inputs, use_cache=False)

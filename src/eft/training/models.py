@@ -26,9 +26,7 @@ def model_folder(weights: str, with_weights: bool = True) -> Path:
     return tiny_folder() if weights == TINY else locate(weights, with_weights)
 
 
-def load_model(
-    folder: Path, dtype: torch.dtype, lora: Lora | None = None, attention: str | None = None
-) -> Any:
+def load_model(folder: Path, dtype: torch.dtype, lora: Lora | None = None, attention: str | None = None) -> Any:
     """The text model. With `lora`, only an adapter trains: the folder's own if it is one, else a new one."""
     base, *adapters = layers(folder)
     model, found = AutoModelForCausalLM.from_pretrained(
@@ -46,9 +44,7 @@ def load_model(
 
 
 def add_adapter(model: Any, lora: Lora) -> Any:
-    config = LoraConfig(
-        r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM"
-    )
+    config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM")
     return get_peft_model(model, config)
 
 
@@ -62,9 +58,7 @@ def score_replies_only(model: Any) -> None:
     Rows are padded on the right, which a causal model cannot see, so there is no mask and no state passes
     between samples. The head runs on reply tokens alone and in tiles: no tokens × vocabulary tensor exists.
     """
-    if rescaled := [
-        key for key in _LOGIT_RESCALING if getattr(causal_lm(model).config, key, None) not in (None, 1)
-    ]:
+    if rescaled := [key for key in _LOGIT_RESCALING if getattr(causal_lm(model).config, key, None) not in (None, 1)]:
         raise UserError(f"models that set {rescaled[0]} are not supported")
     backbone, head = causal_lm(model).base_model, causal_lm(model).get_output_embeddings()
 
@@ -77,9 +71,7 @@ def score_replies_only(model: Any) -> None:
         hidden = backbone(input_ids=input_ids, use_cache=False).last_hidden_state
         predicts = in_reply[:, 1:]
         log_probs = head(hidden[:, :-1][predicts], input_ids[:, 1:][predicts])
-        total: torch.Tensor = (
-            log_probs.new_zeros(predicts.shape).masked_scatter(predicts, log_probs).sum(dim=1)
-        )
+        total: torch.Tensor = log_probs.new_zeros(predicts.shape).masked_scatter(predicts, log_probs).sum(dim=1)
         return total
 
     # Through the head's own call, ZeRO-3 gathers and prefetches its weight like any other.

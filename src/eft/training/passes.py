@@ -54,9 +54,7 @@ class Passes:
                 loss.backward()
         return hardware.over_ranks([total])[0]
 
-    def _micro_steps(
-        self, samples: Samples, pairs: Sequence[Pair]
-    ) -> Iterator[tuple[list[Pair], torch.Tensor]]:
+    def _micro_steps(self, samples: Samples, pairs: Sequence[Pair]) -> Iterator[tuple[list[Pair], torch.Tensor]]:
         config, layout = self.job.config, self.job.layout
         dealt = deal(pairs, samples.length, layout.ranks, layout.micro_batch_tokens)
         for batches in dealt:

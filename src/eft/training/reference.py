@@ -42,14 +42,10 @@ def reference_log_probs(
     if hardware.rank() == 0 and untrained:
         write_json(shared, rows)
         write_json(own, rows)
-    return {
-        name: {(prompt, reply): value for prompt, reply, value in values} for name, values in rows.items()
-    }
+    return {name: {(prompt, reply): value for prompt, reply, value in values} for name, values in rows.items()}
 
 
-def _compute(
-    passes: Passes, groups: Sequence[tuple[Samples, list[Pair]]]
-) -> dict[str, list[tuple[int, int, float]]]:
+def _compute(passes: Passes, groups: Sequence[tuple[Samples, list[Pair]]]) -> dict[str, list[tuple[int, int, float]]]:
     known: dict[str, dict[Pair, float]] = defaultdict(dict)
     passes.engine.eval()
     with progress("Reference", sum(len(pairs) for _, pairs in groups)) as advance:

@@ -65,7 +65,5 @@ def convert(checkpoint: Path) -> None:
         command = [sys.executable, "-m", "deepspeed.checkpoint.ds_to_universal", *folders]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
-            raise UserError(
-                f"DeepSpeed could not convert {checkpoint}: {done.stderr.strip().splitlines()[-1]}"
-            )
+            raise UserError(f"DeepSpeed could not convert {checkpoint}: {done.stderr.strip().splitlines()[-1]}")
     hardware.wait_for_ranks()

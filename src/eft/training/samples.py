@@ -69,17 +69,10 @@ class Samples:
 
 
 def load_samples(
-    data: Prepared,
-    stage: str,
-    split: str,
-    tokenizer: Any,
-    max_length: int,
-    tasks: Sequence[str] | None = None,
+    data: Prepared, stage: str, split: str, tokenizer: Any, max_length: int, tasks: Sequence[str] | None = None
 ) -> Samples:
     vocabulary = tokenizer.backend_tokenizer.to_str()
-    key = digest(
-        digest_files(data.files(stage, split)), vocabulary, original_template(tokenizer), _SCHEMA.names
-    )
+    key = digest(digest_files(data.files(stage, split)), vocabulary, original_template(tokenizer), _SCHEMA.names)
     path = cache_dir("tokens") / f"{key}.arrow"
     with FileLock(f"{path}.lock"):  # one rank tokenises and the others wait
         if not path.exists():
@@ -89,10 +82,7 @@ def load_samples(
     keep = np.full(len(every.dataset), True) if tasks is None else np.isin(every.column("task"), tasks)
     # A reply that quotes the end-of-turn token would teach the model to stop in the middle.
     dropped = {}
-    for reason, fine in (
-        ("too_long", every.column("length") <= max_length),
-        ("stop_token", every.column("ends_once")),
-    ):
+    for reason, fine in (("too_long", every.column("length") <= max_length), ("stop_token", every.column("ends_once"))):
         dropped[reason] = int((keep & ~fine).sum())
         keep &= fine
     return Samples(every.dataset, key, np.flatnonzero(keep).tolist(), dropped)

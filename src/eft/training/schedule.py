@@ -17,9 +17,7 @@ _MAX_PADDING = 1.1
 def endless_batches(rows: Sequence[int], batch_size: int, seed: int | None) -> Iterator[list[int]]:
     """Global batches, epoch after epoch. With no seed, the rows stay in order."""
     for epoch in count():
-        order = (
-            list(rows) if seed is None else np.random.default_rng([seed, epoch]).permutation(rows).tolist()
-        )
+        order = list(rows) if seed is None else np.random.default_rng([seed, epoch]).permutation(rows).tolist()
         yield from (order[start : start + batch_size] for start in range(0, len(order), batch_size))
 
 
@@ -35,14 +33,10 @@ def within_budget(batches: Iterator[list[int]], length: Callable[[int], int], to
 def longest_first(batches: list[list[int]], length: Callable[[int], int]) -> list[list[int]]:
     """So that a lack of memory shows at once. Two batches move, as the optimiser's state appears after one."""
     first = sorted(range(len(batches)), key=lambda step: -max(map(length, batches[step])))[:2]
-    return [batches[step] for step in first] + [
-        batch for step, batch in enumerate(batches) if step not in first
-    ]
+    return [batches[step] for step in first] + [batch for step, batch in enumerate(batches) if step not in first]
 
 
-def deal(
-    items: Sequence[Item], length: Callable[[Item], int], ranks: int, max_tokens: int
-) -> list[list[list[Item]]]:
+def deal(items: Sequence[Item], length: Callable[[Item], int], ranks: int, max_tokens: int) -> list[list[list[Item]]]:
     """Micro-steps, each with one micro-batch per rank. A micro-batch is empty where none is left for a rank.
 
     Under ZeRO-3 all ranks wait for the slowest in every micro-step, so micro-batches of like size go together.

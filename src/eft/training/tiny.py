@@ -27,13 +27,7 @@ _TEXT = {
     "max_position_embeddings": 262144,
     "rope_parameters": {"rope_type": "default", "rope_theta": 1e7, "mrope_section": [2, 1, 1]},
 }
-_VISION = {
-    "depth": 1,
-    "hidden_size": 16,
-    "intermediate_size": 16,
-    "num_heads": 2,
-    "num_position_embeddings": 16,
-}
+_VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "num_position_embeddings": 16}
 _VISION_TOKENS = {
     "image_token_id": "<|image_pad|>",
     "video_token_id": "<|video_pad|>",
@@ -55,18 +49,14 @@ def tiny_folder() -> Path:
 
 def build_tokenizer() -> Any:
     # Any fixed body of code and prose will do, and OpenEvolve's version is pinned.
-    corpus = [
-        path.read_text(encoding="utf-8") for path in sorted(Path(str(files("openevolve"))).rglob("*.py"))
-    ]
+    corpus = [path.read_text(encoding="utf-8") for path in sorted(Path(str(files("openevolve"))).rglob("*.py"))]
     special = ["<|im_start|>", "<|im_end|>", *_VISION_TOKENS.values()]
     tokenizer = Qwen3_5Tokenizer().train_new_from_iterator(
         corpus, 4094, new_special_tokens=special, show_progress=False
     )
     tokenizer.add_tokens(["<think>", "</think>"])
     tokenizer.eos_token = "<|im_end|>"
-    tokenizer.chat_template = (files("trl") / "chat_templates" / "qwen3_5_think.jinja").read_text(
-        encoding="utf-8"
-    )
+    tokenizer.chat_template = (files("trl") / "chat_templates" / "qwen3_5_think.jinja").read_text(encoding="utf-8")
     return tokenizer
 
 
@@ -85,8 +75,6 @@ def _build(folder: Path) -> None:
         # transformers has no class for the multi-token-prediction head, which the real checkpoints carry.
         weights = load_file(folder / "model.safetensors") | {"mtp.fc.weight": torch.randn(64, 128) / 50}
     save_file(
-        {name: tensor.clone() for name, tensor in weights.items()},
-        folder / "model.safetensors",
-        {"format": "pt"},
+        {name: tensor.clone() for name, tensor in weights.items()}, folder / "model.safetensors", {"format": "pt"}
     )
     tokenizer.save_pretrained(folder)

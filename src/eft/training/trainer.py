@@ -26,12 +26,14 @@ class StepTrainer(Trainer):
     A step's number of micro-steps depends on its samples' lengths, so `training_step` accumulates by itself.
     """
 
+    control: Any
+
     def __init__(self, job: Job, args: Any) -> None:
         self.job, self._terminated = job, False
         self._checkpoint = resume.latest(job.config.out)
         self._metrics_file = Metrics(job, resume.step_of(self._checkpoint))
         super().__init__(
-            model=job.load_model(),
+            model=job.load_model(self._checkpoint),
             args=args,
             train_dataset=job.train.dataset,
             eval_dataset=job.validation.dataset if job.validation.rows else None,
@@ -77,9 +79,7 @@ class StepTrainer(Trainer):
         steps: Any = range(len(self.job.steps))
         return DataLoader(steps, collate_fn=lambda batch: {"step": batch[0]})
 
-    def training_step(
-        self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None
-    ) -> torch.Tensor:
+    def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
         self._metrics_file.start_step()
         model.train()
         self._last = self.batch_metrics(self.job.train, self.job.steps[inputs["step"]])
@@ -113,6 +113,9 @@ class StepTrainer(Trainer):
         with progress(self.job.stage.upper(), len(self.job.steps), self._steps_seen) as self._advance:
             super()._run_epoch(**kwargs)
 
+    def _load_from_checkpoint(self, *_: Any) -> None:
+        """The weights are loaded already. This would silently skip Qwen3.5's, which are saved renamed."""
+
     def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
         """Without ZeRO-3, this is the last call before the update."""
         norm = float(super()._get_grad_norm(model, grad_norm))
@@ -133,9 +136,7 @@ class StepTrainer(Trainer):
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         self._checkpoint = self.job.config.out / f"checkpoint-{self.state.global_step}"
-        with resume.writing(
-            self._checkpoint, self.job.layout, keep=self.job.config.trainer["save_total_limit"]
-        ):
+        with resume.writing(self._checkpoint, self.job.layout, keep=self.job.config.trainer["save_total_limit"]):
             Trainer._save_checkpoint(self, model, trial)  # TRL's would also write a model card
 
     def _not_finite(self) -> UserError:

@@ -30,15 +30,11 @@ class _Query(Row):
 
 def recognise(path: Path, head: bytes) -> Path | None:
     is_database = head.startswith(b"SQLite format 3\0")
-    return (
-        path.parent
-        if is_database and (path.stem == "programs" or b"archive_inspiration_ids" in head)
-        else None
-    )
+    return path.parent if is_database and (path.stem == "programs" or b"archive_inspiration_ids" in head) else None
 
 
 def read(log: Log) -> Iterator[Transition]:
-    for path, row in ((path, row) for path in log.files for row in _rows(path)):
+    for path, row in ((file, each) for file in log.files for each in _rows(file)):
         with blaming(f"{path}, program {row['id']}"):
             metadata = dict(json.loads(row["metadata"] or "{}"))
             if not metadata.get("llm_result") or metadata.keys() & {"_is_island_copy", "_spawned_island"}:

@@ -8,17 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eft.data.logs import (
-    MAX_DOCUMENT_BYTES,
-    Log,
-    Message,
-    Row,
-    as_reply,
-    blaming,
-    json_document,
-    json_lines,
-    open_log,
-)
+from eft.data.logs import MAX_DOCUMENT_BYTES, Log, Message, Row, as_reply, blaming, json_document, json_lines, open_log
 from eft.errors import UserError, first_line
 from eft.prompts import SEARCH, BadReply, apply_reply, current_program, normalise
 from eft.records import Transition

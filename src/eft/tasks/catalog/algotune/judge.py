@@ -38,9 +38,7 @@ def _close_overall(answer: Floats, truth: Floats) -> bool:
 
 
 # A problem's generator, how many are timed, the answer's key, and its test against the starting program's answer.
-KINDS: dict[
-    str, tuple[Callable[[np.random.Generator], Any], int, str | None, Callable[[Floats, Floats], bool]]
-] = {
+KINDS: dict[str, tuple[Callable[[np.random.Generator], Any], int, str | None, Callable[[Floats, Floats], bool]]] = {
     "affine": (_affine, 60, "transformed_image", lambda a, b: np.allclose(a, b, rtol=1e-5, atol=1e-7)),
     "convolve2d": (
         lambda random: (random.normal(size=(150, 150)), random.normal(size=(40, 40))),

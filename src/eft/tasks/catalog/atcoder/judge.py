@@ -18,12 +18,7 @@ def judge(cell: Cell, contest: str, files: list[Path]) -> float:
     for case in files:
         output = cpp.run_case(cell, binary, case, SECONDS, MEMORY).read_bytes()
         try:
-            answer = [
-                int(word)
-                for line in output.splitlines()
-                if not line.startswith(b"#")
-                for word in line.split()
-            ]
+            answer = [int(word) for line in output.splitlines() if not line.startswith(b"#") for word in line.split()]
         except ValueError:
             raise Invalid("print whole numbers only") from None
         total += score([int(word) for word in case.read_text(encoding="utf-8-sig").split()], answer)
@@ -43,9 +38,7 @@ def score_net(case: list[int], answer: list[int]) -> int:
     low, high = np.minimum(ends, ends + edges), np.maximum(ends, ends + edges)
     # Each edge touches itself and its two neighbours, and none may double back along the one before.
     touches = ((low[:, None] <= high) & (high[:, None] >= low)).all(axis=2).sum(axis=1)
-    require(
-        (touches == 3).all() and ((edges * np.roll(edges, 1, axis=0)) >= 0).all(), "the net touches itself"
-    )
+    require((touches == 3).all() and ((edges * np.roll(edges, 1, axis=0)) >= 0).all(), "the net touches itself")
     caught = _inside(np.array(case[1:]).reshape(-1, 2), low, high)
     return max(0, int(caught[: case[0]].sum() - caught[case[0] :].sum()) + 1)
 

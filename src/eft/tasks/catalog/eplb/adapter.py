@@ -8,6 +8,4 @@ import torch
 
 
 def plan(load: Any, *shape: int) -> list[Any]:
-    return [
-        np.asarray(part, dtype=float) for part in program.rebalance_experts(torch.from_numpy(load), *shape)
-    ]
+    return [np.asarray(part, dtype=float) for part in program.rebalance_experts(torch.from_numpy(load), *shape)]

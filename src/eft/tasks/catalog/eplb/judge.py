@@ -36,15 +36,12 @@ def balance(plan: Any, load: Floats) -> float:
     hosted = integers(plan[0], (layers, REPLICAS), "phy2log", 0, experts - 1)
     slots = integers(plan[1], (layers, experts, None), "log2phy", -1, REPLICAS - 1)
     counts = integers(plan[2], (layers, experts), "counts", 0, slots.shape[2])
-    require(
-        (counts == [np.bincount(row, minlength=experts) for row in hosted]).all(), "counts must match phy2log"
-    )
+    require((counts == [np.bincount(row, minlength=experts) for row in hosted]).all(), "counts must match phy2log")
     require(counts[load > 0].all(), "an expert with load has no replica")
     listed = slots[np.arange(slots.shape[2]) < counts[..., None]].reshape(layers, REPLICAS)
     each_once = (np.sort(listed) == np.arange(REPLICAS)).all()
     require(
-        each_once and (np.take_along_axis(hosted, listed, 1) == np.sort(hosted)).all(),
-        "log2phy must match phy2log",
+        each_once and (np.take_along_axis(hosted, listed, 1) == np.sort(hosted)).all(), "log2phy must match phy2log"
     )
     per_slot = np.take_along_axis(load / counts.clip(min=1), hosted, 1)
     return float(per_slot.mean(axis=1).sum() / per_slot.max(axis=1).sum()) if load.any() else 0.0

@@ -51,9 +51,7 @@ def _checker(cell: Cell, source: Path) -> Path:
     if not cached.exists():
         includes = [source.parent, *(header.parent for header in headers[:1])]
         try:
-            built = cpp.build(
-                cell, source.read_text(encoding="utf-8-sig", errors="replace"), "gnu++17", includes
-            )
+            built = cpp.build(cell, source.read_text(encoding="utf-8-sig", errors="replace"), "gnu++17", includes)
         except Invalid as error:
             raise Invalid(f"{source}: {error}") from None
         Path(shutil.copy(built, f"{cached}.{os.getpid()}")).replace(cached)
@@ -83,8 +81,7 @@ def _interact(cell: Cell, interactor: Path, binary: Path, case: Path, seconds: f
 
 def _start_checker(cell: Cell, checker: Path, case: Path, output: Path, **streams: Any) -> Any:
     answer = next(
-        (path for path in (case.with_suffix(".ans"), case.with_suffix(".out")) if path.exists()),
-        Path(os.devnull),
+        (path for path in (case.with_suffix(".ans"), case.with_suffix(".out")) if path.exists()), Path(os.devnull)
     )
     with (cell.scratch / "verdict").open("wb") as verdict:
         readable = [checker, case, answer, *[output] * output.is_absolute()]

@@ -20,8 +20,6 @@ def _absolute_determinant(rows: list[list[int]]) -> int:
         (pivot, *top), *rest = rows
         if pivot == 0:
             return 0
-        rows = [
-            [(pivot * x - row[0] * y) // previous for x, y in zip(row[1:], top, strict=True)] for row in rest
-        ]
+        rows = [[(pivot * x - row[0] * y) // previous for x, y in zip(row[1:], top, strict=True)] for row in rest]
         previous = pivot
     return abs(previous)

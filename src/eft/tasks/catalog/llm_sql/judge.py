@@ -43,11 +43,9 @@ def check(answer: Any, rows: Rows, merges: list[list[int]]) -> None:
         isinstance(row, list) and set(map(type, row)) <= {str} for row in answer
     )
     require(is_table and len(answer) == len(rows), "the table must keep its rows")
-    forms = ([], merges, [sorted(group) for group in merges])
+    forms: list[list[list[int]]] = [[], merges, [sorted(group) for group in merges]]
     given = _contents(answer)
-    require(
-        any(given == _contents(_merged(row, form) for row in rows) for form in forms), "a row's cells changed"
-    )
+    require(any(given == _contents(_merged(row, form) for row in rows) for form in forms), "a row's cells changed")
 
 
 def hit_rate(rows: Rows) -> float:

@@ -21,7 +21,5 @@ def place_all(cases: list[tuple[int, list[tuple[int, int, int]]]]) -> list[Any]:
         models = [Model(f"model_{number}", *values, number) for number, values in enumerate(fields)]
         numbers = {model.model_name: number for number, model in enumerate(models)}
         placement = program.compute_model_placement(gpus, models)
-        answers.append(
-            [[numbers[model.model_name], gpu] for gpu, placed in placement.items() for model in placed]
-        )
+        answers.append([[numbers[model.model_name], gpu] for gpu, placed in placement.items() for model in placed])
     return answers

@@ -18,9 +18,7 @@ def verify(answer: Any, files: list[Path]) -> float:
     require(isinstance(orders, list) and len(orders) == len(NAMES), "return (total, three orders)")
     workloads = map(Workload, _workloads(files[0]).values())
     pairs = zip(workloads, answer[1], strict=True)
-    total = sum(
-        each.get_opt_seq_cost(permutation(order, each.num_txns, "an order").tolist()) for each, order in pairs
-    )
+    total = sum(each.get_opt_seq_cost(permutation(order, each.num_txns, "an order").tolist()) for each, order in pairs)
     return 1e6 / (1 + total)
 
 
