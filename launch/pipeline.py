@@ -30,7 +30,7 @@ def main(config: Config) -> None:
         return
     with open_run(config.out, "pipeline", {}) as run:  # each stage guards its own settings
         run.start()
-        run_in_order(steps, config.accelerate)
+        run_in_order(steps, config.accelerate, config.about)
         run.finish()
 
 

@@ -49,7 +49,16 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.keys.add(self.headers["authorization"])
         answer = self.server.answer(body)
         if isinstance(answer, int):
-            self._send(answer, {"error": {"message": f"refused {self.headers['authorization']}"}})
+            self._send(
+                answer,
+                {
+                    "error": {
+                        "message": "past the context length"
+                        if answer == 400
+                        else f"refused {self.headers['authorization']}"
+                    }
+                },
+            )
         elif answer is not None:
             choice = {"finish_reason": answer.pop("finish_reason", "stop"), "message": {"role": "assistant", **answer}}
             self._send(200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 20}})

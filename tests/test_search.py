@@ -161,6 +161,14 @@ def test_a_wrong_key_or_model_stops_at_once_and_the_key_reaches_no_file(server, 
     assert not any(b"sk-secret" in data for data in [*contents(tmp_path).values(), str(raised.value).encode()])
 
 
+def test_a_reply_gets_what_is_left_of_the_context_and_a_prompt_past_it_spends_an_attempt(server, tmp_path):
+    server.answer = lambda body: 400 if "max_tokens" in body or len(server.requests) > 2 else mutate(body)
+    rows = search(tmp_path / "grown", *server.overrides, "search.islands=1", iterations=2)
+    assert [row["error"] for row in rows] == [None, "the prompt exceeds the model's context"]
+    with pytest.raises(UserError, match="even the first prompt"):
+        search(tmp_path / "never", *server.overrides, "search.islands=1")
+
+
 def test_a_killed_search_resumes_without_losing_or_repeating_a_reply(server, tmp_path):
     def half_bad(body):
         return {"content": "No idea."} if body["seed"] % 2 else mutate(body)

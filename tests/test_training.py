@@ -192,7 +192,7 @@ def test_a_dry_run_of_the_9b_shape_loads_no_weights_and_fits_eight_h200s(tmp_pat
     )
     run("prepare", f"sources={trace}", f"out={tmp_path / 'data'}")
     plan = [f"model.path={tmp_path / '9b'}", f"data={tmp_path / 'data'}", f"out={tmp_path / 'out'}", "dry_run=true"]
-    run("sft", *plan, "gpus=8", "memory_gb=126")
+    run("sft", *plan, "gpus=8")
     printed = capsys.readouterr().out
     assert "1 kept; dropped: 1 too_long" in printed
     assert 60 < float(re.search(r"about ([\d.]+) GB of 126", printed)[1]) <= 126
@@ -250,3 +250,8 @@ def test_fp8_is_an_option_that_moves_the_gradient_a_little(small_data, tmp_path)
     assert rounded == pytest.approx(exact, rel=0.1)
     assert rounded != pytest.approx(exact, rel=1e-5)
     assert weights(tmp_path / "true/model").keys() == weights(tmp_path / "false/model").keys()
+
+
+def test_a_short_run_with_default_settings_learns_from_its_first_step(small_data, tmp_path):
+    run("sft", "model=tiny-qwen3.5", f"data={small_data}", f"out={tmp_path}")
+    assert [row["learning_rate"] for row in steps_of(tmp_path)] == [1e-5]

@@ -55,12 +55,14 @@ class Step:
             write_text(self.out / _COMMAND, str(self))
 
 
-def run_in_order(steps: Sequence[Step], accelerate: Path | None) -> None:
+def run_in_order(steps: Sequence[Step], accelerate: Path | None, caveat: str = "") -> None:
     """Skip the steps that have finished. Once one runs, those after it check for themselves what has changed."""
     skipping = True
     for number, step in enumerate(steps, 1):
         skipping = skipping and step.finished and step.stage not in _ALWAYS_RUN
         say(f"\n[{number}/{len(steps)}] {step}" + " (finished)" * skipping)
+        if caveat and step is steps[-1]:
+            say(caveat)  # again, beside the result
         if not skipping:
             step.run(accelerate)
 

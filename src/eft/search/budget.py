@@ -55,10 +55,10 @@ class Capped:
             )
         self._reserved += worst
         reply = await self._mutator.reply(request)
-        self._reserved -= worst
         if reply.completion_tokens is None:  # the server does not count, so assume the worst
             reply = replace(reply, prompt_tokens=prompt, completion_tokens=self._max_new_tokens)
-        self.charge([reply])
-        async with self._changed:
+        async with self._changed:  # nothing is awaited from here until the reply is journalled
+            self._reserved -= worst
+            self.charge([reply])
             self._changed.notify_all()
         return reply

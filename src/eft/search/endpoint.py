@@ -11,14 +11,13 @@ from eft.records import Reply
 from eft.search.mutator import Request
 
 _CHECK_SECONDS = 10
-_TOO_LONG = ("context length", "context_length", "context window", "maximum model length", "too long")
+_TOO_LONG = ("context length", "context_length", "context window", "maximum model length", "max_model_len")
 
 
 class EndpointMutator:
     def __init__(self, config: Searching, url: str, model: str, key: str) -> None:
         self._config, self._model, endpoint = config, model, config.endpoint
         self._key = key
-        self._has_replied = False
         self._slots = asyncio.Semaphore(endpoint.concurrency)
         # The client repeats a 429, a 5xx or a dropped connection, backing off and honouring Retry-After.
         self.client = openai.AsyncOpenAI(
@@ -35,38 +34,39 @@ class EndpointMutator:
             pass  # something answers, and not every server lists its models
 
     async def reply(self, request: Request) -> Reply:
+        # If the prompt and the longest reply do not fit the context together, the reply gets what is left.
+        async with self._slots:
+            response = await self._ask(request, self._config.max_new_tokens) or await self._ask(request, openai.omit)
+        if response is None:
+            return Reply("", finish_reason="prompt_too_long")
+        if not getattr(response, "choices", None):
+            raise UserError(f"{self.client.base_url} did not answer with a chat completion; check endpoint.url")
+        choice, usage = response.choices[0], response.usage
+        extra = choice.message.model_extra or {}
+        texts = choice.message.content or "", extra.get("reasoning") or extra.get("reasoning_content") or ""
+        content, reasoning = (text.encode(errors="replace").decode() for text in texts)  # JSON can hold half an emoji
+        tokens = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
+        return Reply(content, reasoning, choice.finish_reason, *tokens)
+
+    async def _ask(self, request: Request, max_tokens: int | openai.Omit) -> Any:
+        """The server's response, or None if the request is too long for it."""
         config = self._config
         messages: Any = request.messages
         thinking = {"chat_template_kwargs": {"enable_thinking": config.thinking}}
         try:
-            async with self._slots:
-                response = await self.client.chat.completions.create(
-                    model=self._model,
-                    messages=messages,
-                    temperature=config.temperature,
-                    top_p=config.top_p,
-                    max_tokens=config.max_new_tokens,
-                    seed=request.seed,
-                    extra_body=None if config.thinking is None else thinking,
-                )
+            return await self.client.chat.completions.create(
+                model=self._model,
+                messages=messages,
+                temperature=config.temperature,
+                top_p=config.top_p,
+                max_tokens=max_tokens,
+                seed=request.seed,
+                extra_body=None if config.thinking is None else thinking,
+            )
         except openai.APIError as error:
-            too_long = any(phrase in str(error).lower() for phrase in _TOO_LONG)
-            # One prompt that outgrows the context spends an attempt. If none has fitted, the settings are wrong.
-            if isinstance(error, openai.BadRequestError) and too_long and self._has_replied:
-                return Reply("", finish_reason="prompt_too_long")
+            if isinstance(error, openai.BadRequestError) and any(words in str(error).lower() for words in _TOO_LONG):
+                return None
             raise self._stop(error) from None
-        if not getattr(response, "choices", None):
-            raise UserError(f"{self.client.base_url} did not answer with a chat completion; check endpoint.url")
-        self._has_replied = True
-        choice, usage = response.choices[0], response.usage
-        extra = choice.message.model_extra or {}
-        return Reply(
-            content=choice.message.content or "",
-            reasoning=extra.get("reasoning") or extra.get("reasoning_content") or "",
-            finish_reason=choice.finish_reason,
-            prompt_tokens=usage.prompt_tokens if usage else None,
-            completion_tokens=usage.completion_tokens if usage else None,
-        )
 
     def _stop(self, error: openai.APIError) -> UserError:
         url, detail = self.client.base_url, first_line(error)[:300]

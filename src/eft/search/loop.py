@@ -104,6 +104,8 @@ class SearchLoop:
             return self._journal.replies.pop(proposal.iteration)
         seed = int(digest(self._name, proposal.iteration), 16) % 2**31
         reply = await self.mutator.reply(Request(proposal.system, proposal.user, seed, proposal.rewrite))
+        if reply.finish_reason == "prompt_too_long" and proposal.iteration == 1:
+            raise UserError(f"even the first prompt of {self.task.name} exceeds the model's context; try search=short")
         reply = normalise(reply)
         self._journal.save_reply(proposal.iteration, reply)
         return reply

@@ -4,5 +4,7 @@ import os
 
 import torch
 
-if not torch.cuda.is_available():
+if torch.cuda.is_available():
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))  # else every rank would also open GPU 0
+else:
     os.environ.setdefault("DS_ACCELERATOR", "cpu")  # DeepSpeed reads it on import, and TRL imports DeepSpeed

@@ -70,4 +70,4 @@ def _time(job: Job, pairs: list[Pair]) -> str:
         hours = flops / (_ASSUMED_MFU * peak * job.layout.ranks) / 3600
         return f"about {hours:.2g} h (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
     hours = flops / (_ASSUMED_CPU_FLOPS * usable_cores()) / 3600
-    return f"about {hours:.2g} h on the CPU (a rough estimate); set gpus=8 memory_gb=126 to plan for 8×H200"
+    return f"about {hours:.2g} h on the CPU (a rough estimate); set gpus=8 to plan for 8×H200"

@@ -11,6 +11,7 @@ import torch.distributed as dist
 GB = 2**30
 INSTALL_KERNELS = 'pip install --no-build-isolation ".[kernels]"'
 
+_CPU_BUFFERS = 0.3 * GB  # what the kernels and the trainer add once training starts
 _KERNELS = {"flash-attn": "flash_attn", "flash-linear-attention": "fla", "causal-conv1d": "causal_conv1d"}
 _PEAK_BF16_FLOPS = {
     "H100 PCIe": 756e12,
@@ -70,16 +71,18 @@ def _imports(module: str) -> bool:
     return True
 
 
-def memory_per_rank() -> float:
-    """Bytes that one rank may plan with, leaving room for fragmentation and the libraries' own buffers."""
+def memory_per_rank() -> tuple[float, float]:
+    """Bytes that one rank may plan with, less room for the libraries' buffers; and its share of all there is."""
     if torch.cuda.is_available():
-        return 0.9 * torch.cuda.mem_get_info(device())[0]
-    return 0.8 * psutil.virtual_memory().available / int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+        free, total = torch.cuda.mem_get_info(device())
+        return 0.9 * free, total
+    memory, ranks = psutil.virtual_memory(), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    return 0.8 * memory.available / ranks, memory.total / ranks
 
 
-def memory_outside_tensors() -> int:
+def memory_outside_tensors() -> float:
     """On the CPU, the interpreter and its libraries share the budget with the tensors."""
-    return 0 if torch.cuda.is_available() else psutil.Process().memory_info().rss
+    return 0 if torch.cuda.is_available() else psutil.Process().memory_info().rss + _CPU_BUFFERS
 
 
 def peak_memory() -> int:

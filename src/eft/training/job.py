@@ -25,6 +25,7 @@ from eft.training.samples import Samples, load_samples
 from eft.training.schedule import deal, endless_batches, longest_first, padded_size, within_budget
 
 MODEL = "model"
+_H200_BUDGET_GB = 126  # 90% of the card, for planning away from the GPUs
 _MICRO_BATCH_TOKENS = {"cuda": 4096, "cpu": 1024}  # enough to fill a GPU; on the CPU more runs slower
 
 # Settings that cannot change the result, so a run may resume with others.
@@ -72,8 +73,12 @@ class Job:
         set_default_thinking(tokenizer, train.mostly_thinking)
 
         layout, zero = _layout(config)
-        budget = config.memory_gb * hardware.GB if config.memory_gb else hardware.memory_per_rank()
-        memory = plan_memory(architecture, layout, budget)
+        given = config.memory_gb or (
+            _H200_BUDGET_GB if config.dry_run and config.gpus and not hardware.peak_flops() else None
+        )
+        memory = plan_memory(
+            architecture, layout, *((given * hardware.GB,) * 2 if given else hardware.memory_per_rank())
+        )
         steps = _steps(config, train)
         return cls(stage, config, data, folder, architecture, tokenizer, train, validation, steps, layout, memory, zero)
 
@@ -95,11 +100,14 @@ class Job:
             zero["zero_optimization"]["stage3_param_persistence_threshold"] = self.memory.parameters
         if zero is not None and resume.needs_conversion(resume.latest(self.config.out), self.layout):
             zero["checkpoint"] = {"load_universal": True}
+        warmup = self.config.trainer["warmup_steps"]
         return arguments.trl_arguments(
             kind,
             self.config,
             zero,
             max_steps=len(self.steps),
+            # Rounded down: warm-up starts at a rate of 0, which would waste the first step of a short run.
+            warmup_steps=int(warmup * len(self.steps) if warmup < 1 else warmup),
             bf16=self.layout.bf16,
             eval_strategy="steps" if self.validation.rows else "no",
             save_total_limit=None,  # `resume.writing` prunes

@@ -16,7 +16,7 @@ _PROBE_TOKENS = (64, 192)
 _WORKING_LAYERS = 2  # a layer being recomputed, and its gradients
 _FRAGMENTATION = 1.25  # activations of ever-changing sizes leave gaps in the heap
 _OPTIMISER_GROUP = 1e9  # sub_group_size in launch/deepspeed: parameters updated at once
-_GATHERED_SHARE = 0.1  # of the budget; up to this, keeping parameters gathered costs less than gathering them
+_GATHERED_SHARE = 0.1  # of the memory; up to this, keeping parameters gathered costs less than gathering them
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,14 @@ class MemoryPlan:
         return next((count for count in range(layers) if self.needed(tokens, count) <= self.budget), layers)
 
 
-def plan_memory(config: Any, layout: Layout, budget: float) -> MemoryPlan:
+def plan_memory(config: Any, layout: Layout, budget: float, capacity: float) -> MemoryPlan:
+    """`capacity` must be the same on every rank, since what depends on it is settled before they meet."""
     with torch.device("meta"):
         model = _build(config, layout)
     total = sum(parameter.numel() for parameter in model.parameters())
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     width, head = layout.dtype.itemsize, config.vocab_size * config.hidden_size
-    keep_gathered = layout.sharded and total * width <= _GATHERED_SHARE * budget
+    keep_gathered = layout.sharded and total * width <= _GATHERED_SHARE * capacity
     if layout.sharded:
         # Per trained parameter: a master weight, two Adam moments and the accumulated gradient, all fp32.
         state = 0 if layout.offload else 16 * trained / layout.ranks
