@@ -95,9 +95,7 @@ def fingerprint(folder: Path) -> list[list[int]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--rows", nargs="+", type=int, default=[20_000, 200_000], help="the script runs on the first only"
-    )
+    parser.add_argument("--rows", nargs="+", type=int, default=[20_000, 200_000], help="200,000 takes 60 GB of disk")
     parser.add_argument("--repeats", type=int, default=3, help="on the first size")
     options = parser.parse_args()
     print(
@@ -112,7 +110,7 @@ def main() -> None:
         for rows in sorted(options.rows):
             generate(source, len(list(source.glob("*"))), rows)
             first = rows == min(options.rows)
-            for name, command in list(commands.items())[: 2 if first else 1]:
+            for name, command in commands.items():
                 runs = []
                 for _ in range(options.repeats if first else 1):
                     shutil.rmtree(out, ignore_errors=True)
