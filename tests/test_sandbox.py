@@ -148,3 +148,17 @@ def test_a_system_without_landlock_is_refused_and_the_opt_out_is_named():
     assert (refused.returncode, allowed.returncode) == (1, 0)
     assert "no Landlock" in refused.stderr
     assert "sandbox.confine=false" in refused.stderr
+
+
+def test_on_the_kernel_of_ubuntu_24_04_seccomp_blocks_signals_in_landlocks_place(tmp_path):
+    script = f"""
+import os, pathlib, landlockpy
+landlockpy.abi_version = landlockpy._syscall.abi_version = lambda: 4
+from eft.sandbox.confine import confine
+confine(pathlib.Path({str(tmp_path)!r}), [], tool=False)
+print("confined", flush=True)
+os.kill({os.getpid()}, 0)
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "confined\n"
+    assert "PermissionError" in done.stderr

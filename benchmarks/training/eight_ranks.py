@@ -41,8 +41,9 @@ def main() -> None:
         fast, plain = (load_model(folder, torch.bfloat16).to(hardware.device()).train() for _ in range(2))
     score_replies_only(fast)
     plain.activation_checkpointing_enable()
-    times = [(seconds(fast, *each, ours=True), seconds(plain, *each, ours=False)) for each in [lengths[0], *lengths]]
-    ours, theirs = zip(*times[1:], strict=True)
+    # The better of two, since the first pass at a new length also builds kernels.
+    ours = [min(seconds(fast, *each, ours=True) for _ in range(2)) for each in lengths]
+    theirs = [min(seconds(plain, *each, ours=False) for _ in range(2)) for each in lengths]
     dealt = deal(range(BATCH), lambda sample: sum(lengths[sample]), RANKS, max_tokens=1)
     balanced = sum(max(ours[sample] for batch in step for sample in batch) for step in dealt)
     orders = [random.Random(seed).sample(theirs, BATCH) for seed in range(100)]

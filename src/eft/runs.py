@@ -35,9 +35,10 @@ class Run:
         """Tie the folder to this config. Until then, a failed command leaves it free for another."""
         write_json(self.folder / MANIFEST, {**self.manifest, "finished": False})
 
-    def abandon(self) -> None:
-        """Free the folder again, after a failure that left no work in it."""
-        (self.folder / MANIFEST).unlink(missing_ok=True)
+    def abandon_if_empty(self) -> None:
+        """Free the folder again, if a failure left no work in it."""
+        if _visible(self.folder) == {MANIFEST}:
+            (self.folder / MANIFEST).unlink()
 
     def finish(self) -> None:
         write_json(self.folder / MANIFEST, {**self.manifest, "finished": True})
@@ -80,11 +81,15 @@ def open_run(
         previous = read_manifest(folder)
         if previous is not None:
             _refuse_differences(folder, previous, json.loads(json.dumps(manifest)), inputs is not None)
-        elif any(not entry.name.startswith(".") for entry in folder.iterdir()):
+        elif _visible(folder):
             raise UserError(f"{folder} holds files that eft did not write; choose an empty or new out=")
         yield Run(folder, manifest, previous)
     finally:
         lock.release()
+
+
+def _visible(folder: Path) -> set[str]:
+    return {entry.name for entry in folder.iterdir() if not entry.name.startswith(".")}
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:

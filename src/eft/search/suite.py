@@ -42,8 +42,7 @@ def run_searches(
             except BaseExceptionGroup as group:
                 raise _first(group) from None
             finally:
-                if not any(config.out.glob("*/seed-*")):
-                    run.abandon()
+                run.abandon_if_empty()
             described = {task.name: task.describe() for task in tasks}
             write_json(config.out / RESULTS, {"format": FORMAT, "model": model, "tasks": described, "results": results})
             run.finish()

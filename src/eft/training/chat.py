@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers import AutoTokenizer
 
-from eft.errors import UserError
+from eft.errors import UserError, first_line
 
 _DEFAULT = "{%- if enable_thinking is not defined %}{%- set enable_thinking = MODE %}{%- endif %}"
 _ANY_DEFAULT = re.compile("^" + re.escape(_DEFAULT).replace("MODE", "(true|false)"))
@@ -15,7 +15,10 @@ _QUESTION = [{"role": "user", "content": "?"}]
 
 
 def load_tokenizer(folder: Path) -> Any:
-    tokenizer = AutoTokenizer.from_pretrained(folder)
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder)
+    except ValueError as error:
+        raise UserError(f"cannot load a tokenizer from {folder} ({first_line(error)})") from None
     if not tokenizer.chat_template:
         raise UserError(f"{folder} has no chat template; use an instruction-tuned model")
     return tokenizer

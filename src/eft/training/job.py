@@ -56,10 +56,8 @@ class Job:
         arguments.check_trainer_keys(kind, config.trainer)
         tasks = data.training_tasks(config.num_tasks, config.seed)
         folder = model_folder(config.model.weights, with_weights=not config.dry_run)
-        architecture, tokenizer = (
-            AutoConfig.from_pretrained(layers(folder)[0]).get_text_config(),
-            load_tokenizer(folder),
-        )
+        architecture = AutoConfig.from_pretrained(layers(folder)[0]).get_text_config()
+        tokenizer = load_tokenizer(folder)
 
         limit = config.trainer["max_length"] or config.model.max_length
         train = load_samples(data, stage, "train", tokenizer, limit, tasks)
@@ -73,12 +71,7 @@ class Job:
         set_default_thinking(tokenizer, train.mostly_thinking)
 
         layout, zero = _layout(config)
-        given = config.memory_gb or (
-            _H200_BUDGET_GB if config.dry_run and config.gpus and not hardware.peak_flops() else None
-        )
-        memory = plan_memory(
-            architecture, layout, *((given * hardware.GB,) * 2 if given else hardware.memory_per_rank())
-        )
+        memory = plan_memory(architecture, layout, *_budget_and_capacity(config))
         steps = _steps(config, train)
         return cls(stage, config, data, folder, architecture, tokenizer, train, validation, steps, layout, memory, zero)
 
@@ -166,8 +159,8 @@ class Job:
             try:
                 yield not finished
             except Exception:
-                if run and not any(entry.name[0] != "." for entry in out.iterdir() if entry.name != "run.json"):
-                    run.abandon()
+                if run:
+                    run.abandon_if_empty()
                 raise
             if run:
                 run.finish()
@@ -185,6 +178,13 @@ def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
     tokens = config.micro_batch_tokens or _MICRO_BATCH_TOKENS["cuda" if for_gpus else hardware.device().type]
     layout = Layout(ranks, sharded, offload, bf16, config.lora if config.peft else None, tokens)
     return layout, zero if sharded else None
+
+
+def _budget_and_capacity(config: Training) -> tuple[float, float]:
+    planning_elsewhere = config.dry_run and config.gpus and hardware.device().type == "cpu"
+    if given := config.memory_gb or (planning_elsewhere and _H200_BUDGET_GB):
+        return given * hardware.GB, given * hardware.GB
+    return hardware.memory_per_rank()
 
 
 def _steps(config: Training, train: Samples) -> list[list[int]]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 from trl.kernels import ChunkedLogProbFunction
@@ -29,12 +30,13 @@ def model_folder(weights: str, with_weights: bool = True) -> Path:
 def load_model(folder: Path, dtype: torch.dtype, lora: Lora | None = None, attention: str | None = None) -> Any:
     """The text model. With `lora`, only an adapter trains: the folder's own if it is one, else a new one."""
     base, *adapters = layers(folder)
-    model, found = AutoModelForCausalLM.from_pretrained(
-        base,
-        dtype=dtype,
-        attn_implementation=attention or hardware.attention(bf16=dtype == torch.bfloat16),
-        output_loading_info=True,
-    )
+    attention = attention or hardware.attention(bf16=dtype == torch.bfloat16)
+    try:
+        model, found = AutoModelForCausalLM.from_pretrained(
+            base, dtype=dtype, attn_implementation=attention, output_loading_info=True
+        )
+    except SafetensorError as error:
+        raise UserError(f"the weights in {base} are damaged ({error})") from None
     if found["missing_keys"]:
         raise UserError(f"{base} lacks weights, such as {min(found['missing_keys'])}")
     if adapters:
