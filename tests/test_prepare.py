@@ -284,6 +284,13 @@ def test_other_damage_names_its_line_and_leaves_the_previous_output_whole(tmp_pa
     assert contents(tmp_path / "out") == before
 
 
+def test_whole_records_on_one_last_line_are_damage_and_not_a_cut(tmp_path):
+    path = write_lines(tmp_path / "task" / TRACE, [entry(0)])
+    path.write_text(f"{json.dumps(entry(0))}\n{json.dumps(entry(1))}\r{json.dumps(entry(2))}")
+    with pytest.raises(UserError, match="line 2: not valid JSON"):
+        prepare(tmp_path / "out", path)
+
+
 def test_the_same_command_takes_in_a_log_that_has_grown(tmp_path):
     for count in (1, 2):
         path = write_lines(tmp_path / "task" / TRACE, [entry(n) for n in range(count)])

@@ -191,6 +191,10 @@ def test_llm_sql_scores_shared_prefixes_of_unchanged_cells(tmp_path):
 
     assert scored("df").value == pytest.approx(0.05, abs=0.005)
     assert evaluate("llm_sql", task_data={"llm_sql": tmp_path}).value == pytest.approx(0.95 * 0.4 + 0.05, abs=0.005)
+    assert scored(
+        "(df.Body + df.PostId).to_frame() if _['col_merge'] else df[['Body', 'PostId']]"
+    ).value == pytest.approx(0.95 * 0.4 + 0.05, abs=0.005)
+    assert "cells changed" in scored("(df.Body + '1').to_frame() if _['col_merge'] else df").error
     assert "cells changed" in scored("df.map(lambda _: 'x' * 99)").error
     assert "keep its rows" in scored("df.head(1)").error
 

@@ -99,8 +99,8 @@ def _json_line(line: bytes, place: str, rest: Any) -> Any:
     with blaming(place):
         try:
             return json.loads(line)
-        except ValueError:
+        except ValueError as error:
             unfinished = not line.endswith(b"\n") or (line.startswith(b"{") and not line.rstrip().endswith(b"}"))
-            if unfinished and not rest.read(MAX_RECORD_BYTES).strip():
+            if unfinished and getattr(error, "msg", "") != "Extra data" and not rest.read(MAX_RECORD_BYTES).strip():
                 raise EOFError from None
             raise

@@ -1,7 +1,7 @@
 import csv
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from itertools import pairwise, permutations
 from os.path import commonprefix
 from pathlib import Path
 from statistics import fmean
@@ -43,9 +43,20 @@ def check(answer: Any, rows: Rows, merges: list[list[int]]) -> None:
         isinstance(row, list) and set(map(type, row)) <= {str} for row in answer
     )
     require(is_table and len(answer) == len(rows), "the table must keep its rows")
-    forms: list[list[list[int]]] = [[], merges, [sorted(group) for group in merges]]
-    given = _contents(answer)
-    require(any(given == _contents(_merged(row, form) for row in rows) for form in forms), "a row's cells changed")
+    cells, given = Counter(text for row in answer for text in row), _contents(answer)
+    joined = [order for group in merges if (order := _joined_order(group, rows, cells))]
+    require(
+        any(given == _contents(_merged(row, form) for row in rows) for form in ([], joined)), "a row's cells changed"
+    )
+
+
+def _joined_order(group: list[int], rows: Rows, cells: Counter[str]) -> list[int]:
+    """An order in which the answer's `cells` hold this group of columns joined, or none."""
+    values = Counter(tuple(row[place] for place in group) for row in rows)
+    for order in permutations(range(len(group))):
+        if all(cells["".join(value[n] for n in order)] >= count for value, count in values.items() if any(value)):
+            return [group[n] for n in order]
+    return []
 
 
 def hit_rate(rows: Rows) -> float:
