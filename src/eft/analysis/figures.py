@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib.style
+import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from eft.analysis import intervals
@@ -19,11 +20,12 @@ from eft.analysis.evaluations import Evaluated
 
 _PANEL = (3.2, 2.4)  # inches
 _COLUMNS = 3
+_COLOURS = "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #000000 #999999".split()  # after Okabe and Ito
 
-matplotlib.style.use("tableau-colorblind10")
 matplotlib.rcParams.update(
     {
         "text.parse_math": False,  # a dollar in a label is a dollar
+        "axes.prop_cycle": cycler(color=_COLOURS),
         "font.size": 8,
         "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
         "svg.hashsalt": "eft",
@@ -42,7 +44,7 @@ def curves(runs: Sequence[Evaluated], tasks: Mapping[str, Any]) -> Figure:
             values = np.array([[search["initial"], *search["curve"]] for search in run.searches(name)])
             attempts, centre, margin = (np.arange(values.shape[1]), values.mean(axis=0), intervals.margin(values))
             lines += axes.step(attempts, centre, where="post")
-            axes.fill_between(attempts, centre - margin, centre + margin, step="post", alpha=0.18, linewidth=0)
+            axes.fill_between(attempts, centre - margin, centre + margin, step="post", alpha=0.12, linewidth=0)
         axes.set(xlabel="attempts", ylabel="best so far")
     figure.legend(
         lines, [run.label for run in runs], loc="outside upper center", ncols=min(len(runs), 4), frameon=False
@@ -58,7 +60,9 @@ def gains(comparisons: Sequence[Mapping[str, Any]]) -> Figure:
     for number, each in enumerate(comparisons):
         values, margins = _bars([*each["gains"].values(), each["mean_gain"], each["median_gain"]])
         places = np.arange(len(names)) + 0.7 * ((number + 0.5) / len(comparisons) - 0.5)
-        marks.append(axes.errorbar(values, places, xerr=margins, fmt="o", markersize=3, linewidth=1))
+        marks.append(
+            axes.errorbar(values, places, xerr=margins, fmt="o", color=f"C{number + 1}", markersize=3, linewidth=1)
+        )
     axes.axvline(0, color="black", linewidth=0.6)
     axes.axhline(len(names) - 2.5, color="lightgrey", linewidth=0.6)
     axes.set(yticks=range(len(names)), yticklabels=names, ylim=(len(names) - 0.5, -0.5))
