@@ -28,7 +28,7 @@ def run(
                     process.wait(0.25)
             if process.returncode:
                 log.seek(0)
-                raise SystemExit(f"{log.read()[-4000:]}\nfailed: {process.args}")
+                raise SystemExit(f"{log.read()}\nfailed: {process.args}")
         return time.perf_counter() - started, peak / 2**30
 
 

@@ -59,6 +59,11 @@ def test_help_lists_the_keys_without_importing_torch(stage):
     assert not any(line.endswith(" torch") for line in done.stderr.splitlines())
 
 
+def test_a_mistake_found_after_importing_torch_is_one_line_too(small_data, tmp_path):
+    done = eft("sft", "model.path=/no/model", f"data={small_data}", f"out={tmp_path}")
+    assert (done.returncode, done.stderr) == (1, "error: model folder /no/model does not exist\n")
+
+
 def test_every_model_loads_with_the_papers_settings():
     names = sorted(path.stem for path in (ROOT / "conf" / "model").iterdir())
     assert names == ["qwen3-8b", "qwen3.5-2b", "qwen3.5-4b", "qwen3.5-9b", "smollm2-135m", "tiny-qwen3.5"]

@@ -1,6 +1,9 @@
+import os
+import subprocess
 from types import SimpleNamespace
 
 import pytest
+from accelerate.commands.launch import launch_command_parser
 
 from eft import steps
 from eft.errors import UserError
@@ -109,3 +112,16 @@ def test_points_go_to_slurm_through_submitit(small_data, tmp_path, launched, mon
     assert len(parameters) == 3
     assert all(line in parameters[0] for line in ("#SBATCH --gpus-per-node=8", "#SBATCH --partition=big"))
     assert (tmp_path / "report/index.html").exists()
+
+
+def test_the_slurm_template_gives_each_node_its_rank(tmp_path):
+    commands = {"scontrol": "printf 'n1\\nn2\\n'", "srun": 'shift; SLURM_NODEID=1 "$@"', "accelerate": 'echo "$@"'}
+    for name, body in commands.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}")
+        (tmp_path / name).chmod(0o755)
+    job = {"JOB_NODELIST": "n[1-2]", "JOB_NUM_NODES": "2", "GPUS_ON_NODE": "8", "JOB_ID": "7"}
+    environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"} | {f"SLURM_{key}": value for key, value in job.items()}
+    printed = subprocess.check_output(["bash", ROOT / "launch/slurm.sbatch", "sft", "seed=1"], env=environment)
+    launch = launch_command_parser().parse_args(printed.decode().split()[1:])
+    assert (launch.machine_rank, launch.num_machines, launch.num_processes, launch.main_process_ip) == (1, 2, 16, "n1")
+    assert (launch.module, launch.training_script, launch.training_script_args) == (True, "eft", ["sft", "seed=1"])

@@ -84,7 +84,8 @@ def trl(spec: dict[str, Any], timer: Timer) -> None:
     dtype = "bfloat16" if spec["zero"] else "float32"
     settings = _shared_settings(spec) | {
         "max_length": None,
-        "activation_checkpointing": spec["recompute"],
+        "activation_checkpointing": spec["recompute_every"] > 0,
+        "activation_checkpointing_kwargs": {"every_n_layers": max(spec["recompute_every"], 1)},
         "model_init_kwargs": {"dtype": dtype, "attn_implementation": hardware.attention(bf16=True)},
         "pad_to_multiple_of": None,
     }

@@ -58,7 +58,13 @@ def main() -> None:
                 spec |= {"batch_size": batch_size, "steps": options.repeats + 1}
                 ours = None
                 for label, python, settings in _contenders(options, stage, ranks):
-                    seconds, memory = _train(python, spec | settings, Path(tempfile.mkdtemp(dir=scratch)))
+                    try:
+                        seconds, memory = _train(python, spec | settings, Path(tempfile.mkdtemp(dir=scratch)))
+                    except SystemExit as failure:
+                        if label == "eft" or "OutOfMemoryError" not in str(failure):
+                            raise
+                        print(f"| {name} | {stage.upper()} | {ranks} | {label} | out of memory | | |", flush=True)
+                        continue
                     speeds = [tokens / each for each in seconds]
                     ours = ours or median(speeds)
                     cells = (
@@ -82,9 +88,12 @@ def _contenders(options: argparse.Namespace, stage: str, ranks: int) -> Iterator
     plain, gathered = zero_config("zero3"), zero_config("zero3")
     plain["zero_optimization"]["overlap_comm"] = gathered["zero_optimization"]["overlap_comm"] = bool(GPUS)
     gathered["zero_optimization"]["stage3_param_persistence_threshold"] = 10**10
-    for size in (2,) if stage == "kto" else (1,) if GPUS else (1, 2):  # TRL's KTO refuses one sample per device
-        tuned = {"micro_batch": size, "recompute": bool(GPUS), "zero": gathered if ranks > 1 else None}
-        yield f"TRL, {size} per device", sys.executable, {"contender": "trl", **tuned}
+    sizes = (2,) if stage == "kto" else (1,) if GPUS else (1, 2)  # TRL's KTO refuses one sample per device
+    # On a GPU, try recomputing no layer, every second layer and every layer: the best that fits is the baseline.
+    for size, every in product(sizes, (0, 2, 1) if GPUS else (0,)):
+        tuned = {"micro_batch": size, "recompute_every": every, "zero": gathered if ranks > 1 else None}
+        label = f"TRL, {size} per device" + f", recomputing 1 layer in {every}" * bool(every)
+        yield label, sys.executable, {"contender": "trl", **tuned}
     if options.llamafactory:
         papers = {"micro_batch": 1, "zero": plain if ranks > 1 else None}
         yield "LLaMA-Factory", options.llamafactory, {"contender": "llamafactory", **papers}

@@ -77,7 +77,6 @@ class Family(Settings):
             program=program,
             language=self.language,
             maximize=self.direction == "maximize",
-            timeout=self.timeout,
             best_human=variant.best_human,
             best_known=variant.best_known,
             version=digest(rules, statement, program, digest_files(self.folder.glob("*.py")), digest_files(files))[:12],

@@ -50,7 +50,6 @@ class Task:
     program: str
     language: str
     maximize: bool
-    timeout: float
     best_human: float | None
     best_known: float | None
     version: str  # a hash of everything above and of the verifier

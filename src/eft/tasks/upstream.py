@@ -84,7 +84,6 @@ def third_party_task(folder: Path, python: str | None) -> Task:
         program=upstream.program,
         language=_LANGUAGES.get(upstream.suffix, upstream.suffix.lstrip(".")),
         maximize=True,
-        timeout=upstream.timeout,
         best_human=None,
         best_known=None,
         version=digest(upstream.statement, upstream.program, digest_files([evaluator]))[:12],
