@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -18,6 +19,12 @@ def cache_dir(name: str) -> Path:
     folder = Path(os.environ.get("EFT_CACHE") or default) / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def python_folders(prefixes: Iterable[str], packages: Iterable[str]) -> list[Path]:
+    """What an interpreter reads. Not the whole of a prefix: a virtual environment's may be the user's project."""
+    parts = ("lib", "lib64", "bin", "pyvenv.cfg")
+    return [*(Path(prefix, part) for prefix in prefixes for part in parts), *map(Path, packages)]
 
 
 def usable_cores() -> int:

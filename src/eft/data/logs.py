@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from eft.errors import UserError, first_line
+from eft.errors import UserError, first_line, first_problem
 from eft.records import Reply
 
 MAX_RECORD_BYTES = 16 << 20
@@ -56,8 +56,7 @@ def blaming(place: object) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"{place}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+        raise UserError(f"{place}: {first_problem(error)}") from None
     except json.JSONDecodeError as error:
         line = f", line {error.lineno}" if isinstance(place, Path) else ""
         raise UserError(f"{place}{line}: not valid JSON ({error.msg})") from None

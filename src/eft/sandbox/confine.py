@@ -21,7 +21,7 @@ import landlockpy
 import pyseccomp
 from landlockpy import AccessFS, Ruleset, Scope
 
-from eft.paths import PACKAGE
+from eft.paths import PACKAGE, python_folders
 
 MAX_FILE_BYTES = 64 << 20
 _SIGNAL_SCOPE_ABI = 6  # Linux 6.12
@@ -96,10 +96,7 @@ def _restrict_files(scratch: Path, readable: Sequence[Path]) -> None:
 
 @cache
 def _system_rules() -> list[tuple[str, AccessFS]]:
-    # Not the whole of a prefix: a virtual environment's may be the user's project folder.
-    prefixes = (sys.prefix, sys.base_prefix)
-    python = [Path(prefix, name) for prefix in prefixes for name in ("lib", "lib64", "bin", "pyvenv.cfg")]
-    python += map(Path, [*site.getsitepackages(), site.getusersitepackages()])
+    python = python_folders([sys.prefix, sys.base_prefix], [*site.getsitepackages(), site.getusersitepackages()])
     return list(dict(_reading([*python, *map(Path, f"{_SYSTEM_FOLDERS} {_SYSTEM_FILES}".split())])).items())
 
 

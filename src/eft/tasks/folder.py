@@ -14,7 +14,7 @@ from jinja2 import StrictUndefined, Template, TemplateError
 from pydantic import Field, PositiveFloat, ValidationError
 
 from eft.config import Settings
-from eft.errors import UserError
+from eft.errors import UserError, first_problem
 from eft.runs import digest, digest_files
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
@@ -50,8 +50,7 @@ class Family(Settings):
         try:
             return cls.model_validate({**yaml.safe_load(path.read_bytes()), "folder": folder.resolve()})
         except ValidationError as error:
-            problem = error.errors()[0]
-            raise UserError(f"{path}: {'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+            raise UserError(f"{path}: {first_problem(error)}") from None
         except (yaml.YAMLError, TypeError) as error:
             raise UserError(f"{path}: {error}") from None
 

@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from eft.paths import python_folders
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 
@@ -39,7 +40,6 @@ def judge(cell: Cell, folder: Path, evaluator: Path, python: Path) -> Any:
             (work / path.name).symlink_to(path)
     (work / name).write_text(code, encoding="utf-8", errors="replace")
     prefixes, packages = json.loads(subprocess.check_output([python, "-I", "-c", _WHERE]))
-    environment = [Path(prefix, part) for prefix in prefixes for part in ("bin", "lib", "lib64", "pyvenv.cfg")]
     command: list[str | Path] = [
         python,
         "-B",
@@ -51,7 +51,7 @@ def judge(cell: Cell, folder: Path, evaluator: Path, python: Path) -> Any:
         work,
     ]
     with (cell.scratch / "log").open("w+", errors="replace") as log:
-        status = cell.start(command, work, [*shown, *environment, *map(Path, packages)], stderr=log).wait()
+        status = cell.start(command, work, [*shown, *python_folders(prefixes, packages)], stderr=log).wait()
         log.seek(0)
         last_words = "".join(log.readlines()[-1:]).strip()
     result = work / f"{name}.json"
