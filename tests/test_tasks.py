@@ -274,6 +274,21 @@ def test_an_interactive_problem_is_judged_through_pipes(tmp_path):
     assert evaluate(folder, double).value == 50
 
 
+@needs_compiler
+@pytest.mark.parametrize("changed", ["config.yaml", "chk.cc", "testdata/1.in", "testdata/1.ans", "testdata/2.out"])
+def test_a_frontier_cs_version_covers_the_limits_checker_cases_and_answers(tmp_path, changed):
+    folder = frontier_problem(tmp_path, "301", "checker: chk.cc", "chk.cc", "")
+    (folder / "testdata/unused").mkdir()
+    sources = TaskSources(task_data={"frontier_cs": tmp_path})
+
+    def versions():
+        return [resolve([name], sources)[0].version for name in ("frontier_cs_301", str(folder))]
+
+    before = versions()
+    (folder / changed).write_text("9")
+    assert set(before).isdisjoint(versions())
+
+
 @pytest.fixture
 def upstream(tmp_path):
     (folder := tmp_path / "guess").mkdir()

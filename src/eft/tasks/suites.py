@@ -83,6 +83,8 @@ def _build(name: str, family: Family, sources: TaskSources) -> Task:
 
 
 def _frontier_cs_problem(folder: Path) -> Task:
-    files = [folder / "statement.txt", *sorted(folder.glob("*.cc")), *sorted(folder.glob("testdata/*.in"))]
+    family = Family.read(_CATALOG / "frontier_cs")
+    assert family.data is not None
+    files = [path for pattern in family.data.patterns for path in sorted(folder.glob(pattern.format(problem=".")))]
     name = f"frontier_cs_{folder.name}" if folder.name.isdigit() else folder.name
-    return Family.read(_CATALOG / "frontier_cs").task(name, Variant(params={"problem": folder.name}), files)
+    return family.task(name, Variant(params={"problem": folder.name}), files)
