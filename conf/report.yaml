@@ -1,4 +1,4 @@
-runs: ???                # folders from `eft eval`; the first is the base
+runs: ???                # folders from `eft eval`, `eft policy` or `eft ttrl`; the first is the base
 labels: null             # a name for each; by default the folders'
 num_tasks: null          # each run's number of training tasks, or null, to draw scaling curves
 out: outputs/report

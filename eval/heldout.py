@@ -8,7 +8,7 @@ from eft.terminal import say, show_table
 
 
 def main(config: Searching) -> None:
-    if not (config.weights or config.endpoint.url or config.scripted):
+    if not config.has_mutator:
         raise UserError("name what to evaluate: model.path=F, or endpoint.url=U endpoint.model=M")
     results = search("eval", config)
     if config.dry_run:

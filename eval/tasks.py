@@ -7,6 +7,7 @@ from eft.config import TaskSources, one_or_many
 from eft.errors import UserError
 from eft.tasks.folder import Family
 from eft.tasks.held_out import held_out_by_name
+from eft.tasks.policy import environments
 from eft.tasks.suites import built_in, expand, suites
 from eft.terminal import say, show_table
 
@@ -16,15 +17,19 @@ class Config(TaskSources):
 
 
 def main(config: Config) -> None:
-    names = expand(config.tasks) if config.tasks else sorted(built_in(), key=lambda name: not held_out_by_name(name))
-    if unknown := [name for name in names if name not in built_in()]:
+    known = expand([*built_in(), *suites()])
+    names = expand(config.tasks) if config.tasks else sorted(known, key=lambda name: not held_out_by_name(name))
+    if unknown := [name for name in names if name not in known]:
         raise UserError(f"{unknown[0]!r} is not a built-in task or suite")
-    rows = [
-        (name, "held out" if held_out_by_name(name) else "training", family.domain, state(name, family, config))
-        for name, family in ((name, built_in()[name]) for name in names)
-    ]
+    rows = [(name, "held out" if held_out_by_name(name) else "training", *details(name, config)) for name in names]
     show_table(["task", "use", "domain", "state"], rows)
     say("Suites: " + ", ".join(f"{suite} ({len(members)})" for suite, members in suites().items()))
+
+
+def details(name: str, config: Config) -> tuple[str, str]:
+    if family := built_in().get(name):
+        return family.domain, state(name, family, config)
+    return environments.DOMAIN, "ready" if environments.installed() else f"lacks the simulators: {environments.INSTALL}"
 
 
 def state(name: str, family: Family, config: Config) -> str:

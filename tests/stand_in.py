@@ -24,6 +24,7 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), _Handler)
         self.answer, self.requests, self.keys = mutate, [], set()
+        self.usage = {"prompt_tokens": 100, "completion_tokens": 20}
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.overrides = [f"endpoint.url={self.url}", "endpoint.model=stand-in"]
 
@@ -61,7 +62,7 @@ class _Handler(BaseHTTPRequestHandler):
             )
         elif answer is not None:
             choice = {"finish_reason": answer.pop("finish_reason", "stop"), "message": {"role": "assistant", **answer}}
-            self._send(200, {"choices": [choice], "usage": {"prompt_tokens": 100, "completion_tokens": 20}})
+            self._send(200, {"choices": [choice], "usage": self.server.usage})
 
     def _send(self, status, value):
         payload = json.dumps(value).encode()

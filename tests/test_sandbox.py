@@ -63,7 +63,7 @@ def test_a_candidate_cannot_reach_the_users_files_keys_or_processes(tmp_path, mo
 def test_an_installed_package_is_hidden_among_readable_libraries(tmp_path, monkeypatch):
     for name in ("eft", "numpy"):
         (tmp_path / "lib/site-packages" / name).mkdir(parents=True)
-    monkeypatch.setattr(confine, "PACKAGE", tmp_path / "lib/site-packages/eft")
+    monkeypatch.setattr(confine, "_hidden", {tmp_path / "lib/site-packages/eft"})
     readable = [path for path, access in confine._reading([tmp_path / "lib"]) if access & confine.AccessFS.READ_FILE]
     assert readable == [str(tmp_path / "lib/site-packages/numpy")]
 

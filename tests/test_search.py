@@ -218,6 +218,25 @@ StandIn(int(sys.argv[sys.argv.index("--port") + 1])).serve_forever()
 """
 
 
+def test_a_server_that_counts_no_tokens_is_charged_the_worst_case_and_none_is_invented(server, tmp_path):
+    server.usage = None
+    command = [
+        "collect",
+        "tasks=tammes_14",
+        "search=short",
+        "max_new_tokens=10000",
+        *server.overrides,
+        f"out={tmp_path}",
+    ]
+    for _ in range(2):
+        with pytest.raises(UserError, match="token_cap"):
+            run(*command, "token_cap=35000")
+    assert len(server.requests) == 3
+    assert {row["reply"]["completion_tokens"] for row in lines(tmp_path / "tammes_14/seed-0/transitions.jsonl")} == {
+        None
+    }
+
+
 def test_on_a_gpu_machine_vllm_is_started_and_stopped(tmp_path, monkeypatch):
     scripts = {
         "vllm": _FAKE_VLLM.format(python=sys.executable, root=str(ROOT), record=str(tmp_path / "record")),

@@ -5,4 +5,5 @@ islands: 5
 top_programs: 3
 diverse_programs: 2
 migration_interval: 50
+archive_size: 100        # seven parents in ten are drawn from this many of the best programs
 max_code_length: 200000  # ours; OpenEvolve's 10,000 characters is below some starting programs

@@ -27,6 +27,7 @@ STAGES = {
     "kto": ("train/kto.py", "Continue with KTO on improving and regressing samples"),
     "export": ("train/export.py", "Write a checkpoint in its base model's layout"),
     "eval": ("eval/heldout.py", "Search on held-out tasks"),
+    "policy": ("eval/policy.py", "Evolve control policies under EvoPolicyGym's episode budget"),
     "tasks": ("eval/tasks.py", "List the tasks and what each lacks"),
     "score": ("eval/score.py", "Score one program"),
     "report": ("eval/report.py", "Compare evaluations"),

@@ -73,6 +73,7 @@ class Search(Settings):
     top_programs: NonNegativeInt
     diverse_programs: NonNegativeInt
     migration_interval: PositiveInt
+    archive_size: PositiveInt
     templates: Literal["openevolve", "short"]
     max_code_length: PositiveInt
 
@@ -133,10 +134,29 @@ class Searching(TaskSources):
     def weights(self) -> str | None:
         return self.model.path or self.model.base
 
+    @property
+    def has_mutator(self) -> bool:
+        return bool(self.weights or self.endpoint.url or self.scripted)
+
     @model_validator(mode="after")
     def _one_mutator(self) -> Self:
         if bool(self.endpoint.url) != bool(self.endpoint.model):
             raise ValueError("endpoint.url and endpoint.model go together; set both")
         if bool(self.weights) + bool(self.endpoint.url) + self.scripted > 1:
             raise ValueError("choose one of model, endpoint and scripted")
+        return self
+
+
+class PolicySearching(Searching):
+    budget: PositiveInt
+    episodes: PositiveInt
+    program: UserPath | None
+    agent: str | None
+    agent_timeout: PositiveFloat | None
+    agents_at_once: PositiveInt
+
+    @model_validator(mode="after")
+    def _one_agent(self) -> Self:
+        if self.has_mutator + bool(self.program) + bool(self.agent) != 1:
+            raise ValueError("set one of model.path=, endpoint.url=, scripted=true, agent= and program=")
         return self

@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,18 +26,21 @@ def search(stage: str, config: Searching) -> list[dict[str, Any]]:
         say(estimate(config, tasks))
     if config.dry_run:
         return []
-    model: dict[str, Any] = {"name": config.endpoint.model or "scripted mutator"}
-    if config.weights:
-        model = describe_weights(config.weights)
-    elif config.endpoint.model and Path(config.endpoint.model, PROVENANCE).is_file():
-        model = describe_weights(config.endpoint.model)  # vLLM names a model by its folder
-    from eft.search.suite import run_searches  # OpenEvolve takes half a second to import
+    from eft.search.suite import search_all, with_results  # OpenEvolve takes half a second to import
 
-    return run_searches(stage, config, tasks, model, _open)
+    return with_results(stage, config, tasks, describe(config), partial(search_all, config, tasks, open_mutator))
+
+
+def describe(config: Searching) -> dict[str, Any]:
+    if config.weights:
+        return describe_weights(config.weights)
+    if config.endpoint.model and Path(config.endpoint.model, PROVENANCE).is_file():
+        return describe_weights(config.endpoint.model)  # vLLM names a model by its folder
+    return {"name": config.endpoint.model or "scripted mutator"}
 
 
 @asynccontextmanager
-async def _open(config: Searching, sandbox: Sandbox) -> AsyncIterator[Mutator]:
+async def open_mutator(config: Searching, sandbox: Sandbox) -> AsyncIterator[Mutator]:
     url, model, key = config.endpoint.url, config.endpoint.model, os.environ.get(config.endpoint.key_env, "")
     async with AsyncExitStack() as stack:
         if config.weights and _wants_vllm(config, config.weights):

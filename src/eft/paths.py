@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 _PR_SET_PDEATHSIG = 1
@@ -25,6 +25,12 @@ def python_folders(prefixes: Iterable[str], packages: Iterable[str]) -> list[Pat
     """What an interpreter reads. Not the whole of a prefix: a virtual environment's may be the user's project."""
     parts = ("lib", "lib64", "bin", "pyvenv.cfg")
     return [*(Path(prefix, part) for prefix in prefixes for part in parts), *map(Path, packages)]
+
+
+def write_files(files: Mapping[str, bytes], folder: Path) -> None:
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
 
 
 def usable_cores() -> int:

@@ -12,8 +12,10 @@ import yaml
 from scipy.stats import trim_mean
 
 from eft.analysis import intervals
-from eft.analysis.evaluations import Evaluated, comparable_tasks
+from eft.analysis.evaluations import Evaluated, comparable_tasks, fill_in_failures
 from eft.analysis.intervals import Estimate, Floats, Seeds
+from eft.analysis.leaderboard import allocation, leaderboard
+from eft.edits import EDITS
 from eft.runs import FORMAT
 
 _NOT_IN_MEAN_GAIN = ("ahc058",)  # as in the paper: its base often scores 0
@@ -23,10 +25,11 @@ interquartile_mean = partial(trim_mean, proportiontocut=0.25)
 
 def compare(runs: Sequence[Evaluated]) -> dict[str, Any]:
     tasks, notes = comparable_tasks(runs)
+    warnings = fill_in_failures(runs, tasks)
     published = yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())
     figures = {task: dict(zip(published["models"], row, strict=True)) for task, row in published["tasks"].items()}
     rows = {task: _task(task, runs) | {"published": figures.get(task, {})} for task in tasks}
-    warnings = [
+    warnings += [
         f"{run.label} was trained on {', '.join(seen)}, so its results there are not held out."
         for run in runs
         if (seen := sorted({*filter(run.saw, tasks), *run.model.get("held_out_included", ())}))
@@ -35,9 +38,17 @@ def compare(runs: Sequence[Evaluated]) -> dict[str, Any]:
         notes.append(f"What {', '.join(unknown)} was trained on is not known, since it came from an endpoint.")
     if foreign := [task for task in tasks if runs[0].tasks[task]["third_party"]]:
         warnings.append(f"A third party's evaluator scored {', '.join(foreign)}; we did not verify those values.")
+    policies = {}
+    if runs[0].stage == "policy":
+        spending = {run.label: allocation(run, tasks) for run in runs}
+        policies = {
+            "episodes": runs[0].config["budget"],
+            "leaderboard": leaderboard(runs, tasks),
+            "allocation": spending,
+        }
     return {
         "format": FORMAT,
-        "attempts": runs[0].config["iterations"],
+        **(policies or {"attempts": runs[0].searches(tasks[0])[0]["attempts"]}),
         "runs": [{"label": run.label, "model": run.model["name"], **_operator(run, tasks)} for run in runs],
         "tasks": rows,
         "comparisons": [overall(rows, runs[0].label, run.label, len(runs) - 1) for run in runs[1:]],
@@ -113,20 +124,31 @@ def _task(task: str, runs: Sequence[Evaluated]) -> dict[str, Any]:
                 "values": values[run.label],
                 **asdict(intervals.mean(values[run.label])),
                 "seen_in_training": run.saw(task),
+                "edits": _edits(run.searches(task)),
             }
             for run in runs
         },
     }
 
 
+def _edits(searches: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
+    return {
+        edit: {key: sum(search["edits"][edit][key] for search in searches) for key in ("count", "imp")}
+        for edit in EDITS
+    }
+
+
 def _operator(run: Evaluated, tasks: Sequence[str]) -> dict[str, Any]:
     """How the model does as a mutation operator. Learning the edit format shows in `valid` alone."""
     searches = [search for task in tasks for search in run.searches(task)]
+    if "outcomes" not in searches[0]:  # a coding agent, or a fixed policy
+        return {}
     outcomes = sum((Counter(search["outcomes"]) for search in searches), Counter[str]())
+    attempts = max(outcomes.total(), 1)  # a policy's budget can go on the starter alone
     valid, tokens = (outcomes.total() - outcomes["invalid"], [search["completion_tokens"] for search in searches])
     return {
-        "shares": {name: outcomes[name] / outcomes.total() for name in ("imp", "nc", "reg", "invalid")},
-        "valid": valid / outcomes.total(),
+        "shares": {name: outcomes[name] / attempts for name in ("imp", "nc", "reg", "invalid")},
+        "valid": valid / attempts,
         "imp_among_valid": outcomes["imp"] / valid if valid else None,
         "tokens_per_improvement": sum(tokens) / outcomes["imp"] if outcomes["imp"] and any(tokens) else None,
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 from eft.analysis import figures
 from eft.analysis.evaluations import Evaluated
-from eft.analysis.tables import main_tables, number, published_table
+from eft.analysis.tables import edits_table, main_tables, number, published_table
 from eft.pages import render
 from eft.runs import write_json, write_text
 
@@ -23,6 +23,8 @@ def write_report(
     folder: Path, report: Mapping[str, Any], runs: Sequence[Evaluated], scaling: Mapping[str, int]
 ) -> None:
     drawn = {"curves": ("Best so far, with 95% bands", figures.curves(runs, report["tasks"]))}
+    if "leaderboard" in report:
+        drawn["timeline"] = ("Submissions, by kind of edit", figures.timeline(runs, report["tasks"]))
     if report["comparisons"] and report["comparisons"][0]["gains"]:
         drawn["gains"] = ("Gain per task, with 95% intervals", figures.gains(report["comparisons"]))
     if scaling:
@@ -34,7 +36,9 @@ def write_report(
     values = {
         "report": report,
         "findings": findings(report),
-        "tables": [table for table in (*main_tables(report), published_table(report)) if table.rows],
+        "tables": [
+            table for table in (*main_tables(report), edits_table(report), published_table(report)) if table.rows
+        ],
         "figures": {
             name: {"title": title, "url": figures.save(figure, folder / "figures" / name)}
             for name, (title, figure) in drawn.items()
@@ -49,7 +53,7 @@ def write_report(
 def _best_programs(task: str, maximize: bool, runs: Sequence[Evaluated]) -> dict[str, Any]:
     searches = {run.label: run.best_search(task) for run in runs}
     finder = (max if maximize else min)(searches, key=lambda label: searches[label]["best"])
-    drawing = searches[finder]["drawing"]
+    drawing = searches[finder].get("drawing")
     return {
         "name": task,
         "finder": finder,

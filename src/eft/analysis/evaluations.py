@@ -14,7 +14,9 @@ from eft.runs import read_json, read_manifest
 from eft.search.journal import RESULTS, TRANSITIONS
 from eft.tasks.task import Evaluation
 
-_BUDGET = ("iterations", "max_new_tokens")
+# What must be equal for two runs to be compared, by the stage that wrote them.
+_ATTEMPTS = ("iterations", "max_new_tokens")
+_BUDGETS = {"eval": _ATTEMPTS, "collect": _ATTEMPTS, "policy": ("budget",)}
 _CONDITIONS = ("temperature", "top_p", "search", "sandbox")
 _MAX_DIFF_LINES = 200
 
@@ -23,12 +25,13 @@ _MAX_DIFF_LINES = 200
 class Evaluated:
     label: str
     folder: Path
+    stage: str
     config: Mapping[str, Any]
     model: Mapping[str, Any]
     tasks: Mapping[str, Mapping[str, Any]]
-    results: Sequence[Mapping[str, Any]]
+    results: Sequence[dict[str, Any]]
 
-    def searches(self, task: str) -> list[Mapping[str, Any]]:
+    def searches(self, task: str) -> list[dict[str, Any]]:
         return [result for result in self.results if result["task"] == task]
 
     def saw(self, task: str) -> bool:
@@ -40,7 +43,7 @@ class Evaluated:
     def lineage(self, task: str) -> list[dict[str, Any]]:
         """The edits that led to the best program of the best seed. Only their lines of the journal are parsed."""
         search = self.best_search(task)
-        wanted = set(search["lineage"])
+        wanted = set(search.get("lineage", ()))  # a coding agent leaves no journal
         if not wanted:
             return []
         with (self.folder / task / f"seed-{search['seed']}" / TRANSITIONS).open("rb") as file:
@@ -57,12 +60,13 @@ def load(folders: Sequence[Path], labels: Sequence[str] | None) -> list[Evaluate
     runs = []
     for folder, label in zip(folders, labels or _labels(folders), strict=True):
         manifest = read_manifest(folder)
-        if manifest is None or manifest["stage"] not in ("eval", "collect"):
-            raise UserError(f"{folder} is not the output of `eft eval`")
+        if manifest is None or manifest["stage"] not in _BUDGETS:
+            raise UserError(f"{folder} is not the output of `eft eval`, `eft policy` or `eft ttrl`")
         if not manifest["finished"]:
-            raise UserError(f"{folder} is unfinished; run its `eft eval` command again")
+            raise UserError(f"{folder} is unfinished; run its `eft {manifest['stage']}` command again")
         saved = read_json(folder / RESULTS)
-        runs.append(Evaluated(label, folder, manifest["config"], saved["model"], saved["tasks"], saved["results"]))
+        parts = manifest["stage"], manifest["config"], saved["model"], saved["tasks"], saved["results"]
+        runs.append(Evaluated(label, folder, *parts))
     return runs
 
 
@@ -75,7 +79,9 @@ def comparable_tasks(runs: Sequence[Evaluated]) -> tuple[list[str], list[str]]:
     notes = []
     for run in others:
         pair = f"{base.label} and {run.label}"
-        for key in _BUDGET:
+        if _BUDGETS[run.stage] != _BUDGETS[base.stage]:
+            raise UserError(f"{pair} come from `eft {base.stage}` and `eft {run.stage}`, whose budgets differ in kind")
+        for key in _BUDGETS[base.stage]:
             if run.config[key] != base.config[key]:
                 raise UserError(f"{pair} had unequal budgets: {key}={base.config[key]} and {run.config[key]}")
         for task in tasks:
@@ -88,6 +94,21 @@ def comparable_tasks(runs: Sequence[Evaluated]) -> tuple[list[str], list[str]]:
     return tasks, notes
 
 
+def fill_in_failures(runs: Sequence[Evaluated], tasks: Sequence[str]) -> list[str]:
+    """A policy that failed has no score. Leaving it out would flatter its run, so it counts as the task's worst."""
+    warnings = []
+    for task in tasks:
+        searches = [(run, search) for run in runs for search in run.searches(task)]
+        values = [search.get(key) for _, search in searches for key in ("best", "initial", "random")]
+        for run, search in searches:
+            if search["best"] is None:
+                search["best"] = min(value for value in values if value is not None)
+                warnings.append(
+                    f"{run.label} has no score on {task}, seed {search['seed']}; it counts as the worst there."
+                )
+    return warnings
+
+
 def _labels(folders: Sequence[Path]) -> list[str]:
     """The shortest ends of the paths that tell them apart."""
     if repeated := [folder for folder, times in Counter(folders).items() if times > 1]:
@@ -97,8 +118,7 @@ def _labels(folders: Sequence[Path]) -> list[str]:
 
 
 def _diff(row: Mapping[str, Any]) -> list[str]:
-    lines = list(difflib.unified_diff(row["parent_code"].split("\n"), row["child_code"].split("\n"), lineterm="", n=2))[
-        2:
-    ]
+    parent, child = row["parent_code"].split("\n"), row["child_code"].split("\n")
+    lines = list(difflib.unified_diff(parent, child, lineterm="", n=2))[2:]
     hidden = len(lines) - _MAX_DIFF_LINES
     return lines[:_MAX_DIFF_LINES] + ([f"… and {hidden} more lines"] if hidden > 0 else [])

@@ -11,12 +11,14 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Circle
+from matplotlib.lines import Line2D
+from matplotlib.patches import Circle, Patch
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from eft.analysis import intervals
 from eft.analysis.evaluations import Evaluated
+from eft.edits import EDITS
 
 _PANEL = (3.2, 2.4)  # inches
 _COLUMNS = 3
@@ -37,18 +39,44 @@ matplotlib.rcParams.update(
 
 
 def curves(runs: Sequence[Evaluated], tasks: Mapping[str, Any]) -> Figure:
-    figure, panels = _panels(tasks)
+    (figure, panels), policies = _panels(tasks), runs[0].stage == "policy"
     for axes, name in zip(panels, tasks, strict=True):
         lines = []
         for run in runs:
-            values = np.array([[search["initial"], *search["curve"]] for search in run.searches(name)])
+            # A policy's curve is of validation returns, which start with its first submission.
+            rows = [[None if policies else each["initial"], *each["curve"]] for each in run.searches(name)]
+            values = np.array(rows, dtype=float)
             attempts, centre, margin = (np.arange(values.shape[1]), values.mean(axis=0), intervals.margin(values))
             lines += axes.step(attempts, centre, where="post")
             axes.fill_between(attempts, centre - margin, centre + margin, step="post", alpha=0.12, linewidth=0)
-        axes.set(xlabel="attempts", ylabel="best so far")
+        axes.set(xlabel="episodes" if policies else "attempts", ylabel="best " + "validation " * policies + "so far")
     figure.legend(
         lines, [run.label for run in runs], loc="outside upper center", ncols=min(len(runs), 4), frameon=False
     )
+    return figure
+
+
+def timeline(runs: Sequence[Evaluated], tasks: Mapping[str, Any]) -> Figure:
+    """A bar per search, and in it a block per submission, as wide as its episodes."""
+    figure, panels = _panels(tasks, height=0.8 + 0.16 * sum(run.config["seeds"] for run in runs))
+    colours = dict(zip(("first", *EDITS), ("C7", "C0", "C1", "C4", "C2"), strict=True))
+    for axes, name in zip(panels, tasks, strict=True):
+        searches = {f"{run.label} {search['seed']}": search for run in runs for search in run.searches(name)}
+        for row, search in enumerate(searches.values()):
+            submissions = search["submissions"]
+            widths = np.array([each["episodes"] for each in submissions])
+            ends, kinds = widths.cumsum(), [colours[each["edit"]] for each in submissions]
+            blocks = list(zip(ends - widths, widths, strict=True))
+            axes.broken_barh(blocks, (row - 0.4, 0.8), facecolors=kinds, edgecolor="white", linewidth=0.4)
+            failed = [place for place, each in enumerate(submissions) if each["validation_mean"] is None]
+            for places, mark in ((failed, "kx"), ([search["selected"]] * (search["selected"] is not None), "k*")):
+                axes.plot((ends - widths / 2)[places], [row] * len(places), mark, markersize=4)
+        axes.set(xlabel="episodes", xlim=(0, runs[0].config["budget"]), ylim=(len(searches) - 0.4, -0.6))
+        axes.set_yticks(range(len(searches)), list(searches))
+    keys: list[Any] = [Patch(color=colour) for colour in colours.values()]
+    keys += [Line2D([], [], color="k", marker=mark, linestyle="") for mark in "x*"]
+    columns = min(7, 3 * len(tasks))
+    figure.legend(keys, [*colours, "failed", "chosen"], loc="outside upper center", ncols=columns, frameon=False)
     return figure
 
 
@@ -120,10 +148,10 @@ def _data_url(svg: bytes) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
-def _panels(tasks: Mapping[str, Any]) -> tuple[Figure, list[Axes]]:
+def _panels(tasks: Mapping[str, Any], height: float = _PANEL[1]) -> tuple[Figure, list[Axes]]:
     columns = 2 if len(tasks) == 4 else min(len(tasks), _COLUMNS)
     rows = math.ceil(len(tasks) / columns)
-    figure = Figure((_PANEL[0] * columns, _PANEL[1] * rows + 0.3), layout="constrained")
+    figure = Figure((_PANEL[0] * columns, height * rows + 0.4), layout="constrained")
     panels = [figure.add_subplot(rows, columns, number + 1) for number in range(len(tasks))]
     for axes, (name, task) in zip(panels, tasks.items(), strict=True):
         axes.set_title(f"{name} {'↑' if task['maximize'] else '↓'}")

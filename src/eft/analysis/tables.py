@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from eft.edits import EDITS
+
 _NONE = "–"
 
 
@@ -15,7 +17,18 @@ class Table:
 
 
 def main_tables(report: Mapping[str, Any]) -> list[Table]:
-    return [table for table in (_per_task(report), _overall(report), _operators(report)) if table.rows]
+    policies = [_leaderboard(report), _allocation(report)] if "leaderboard" in report else []
+    return [table for table in (_per_task(report), _overall(report), *policies, _operators(report)) if table.rows]
+
+
+def edits_table(report: Mapping[str, Any]) -> Table:
+    rows = [
+        [name, label, *(f"{each['count']} ({each['imp']})" for each in run["edits"].values())]
+        for name, task in report["tasks"].items()
+        for label, run in task["runs"].items()
+        if any(each["count"] for each in run["edits"].values())
+    ]
+    return Table("Kinds of edit, and in brackets how many improved", ["task", "run", *EDITS], rows)
 
 
 def published_table(report: Mapping[str, Any]) -> Table:
@@ -41,18 +54,45 @@ def _best(run: Mapping[str, Any]) -> str:
 
 
 def _per_task(report: Mapping[str, Any]) -> Table:
+    if "episodes" in report:
+        title, references = f"Held-out return after {report['episodes']} training episodes", {}
+    else:
+        title, references = (
+            f"Best value in {report['attempts']} attempts",
+            {"human": "best_human", "record": "best_known"},
+        )
     rows = [
         [
             f"{name} {'↑' if task['maximize'] else '↓'}" + " (third party)" * task["third_party"],
             number(task["initial"]),
             *map(_best, task["runs"].values()),
-            number(task["best_human"]),
-            number(task["best_known"]),
+            *(number(task[key]) for key in references.values()),
         ]
         for name, task in report["tasks"].items()
     ]
-    columns = ["task", "start", *(run["label"] for run in report["runs"]), "human", "record"]
-    return Table(f"Best value in {report['attempts']} attempts: mean over seeds ± 95% interval", columns, rows)
+    columns = ["task", "start", *(run["label"] for run in report["runs"]), *references]
+    return Table(f"{title}: mean over seeds ± 95% interval", columns, rows)
+
+
+def _leaderboard(report: Mapping[str, Any]) -> Table:
+    tasks, agents = report["leaderboard"]["tasks"], report["leaderboard"]["rows"]
+    rows = [["rank score", *(f"{agent['rank_score']:.3f}" for agent in agents)]]
+    rows += [[task, *(number(agent["means"][task], ".5g") for agent in agents)] for task in tasks]
+    return Table(f"Leaderboard on {len(tasks)} of the environments", ["", *(agent["agent"] for agent in agents)], rows)
+
+
+def _allocation(report: Mapping[str, Any]) -> Table:
+    rows = [
+        [
+            label,
+            *(f"{run[key]:.3g}" for key in ("spent", "lost_to_failures", "submissions")),
+            "{:g} / {:g} / {:g}".format(*run["episodes_per_submission"]),
+        ]
+        for label, run in report["allocation"].items()
+        if run["submissions"]
+    ]
+    columns = ["run", "episodes", "on failures", "submissions", "episodes each: least / median / most"]
+    return Table("The budget, per search", columns, rows)
 
 
 def _overall(report: Mapping[str, Any]) -> Table:
@@ -76,6 +116,7 @@ def _operators(report: Mapping[str, Any]) -> Table:
             number(run["tokens_per_improvement"], ",.0f"),
         ]
         for run in report["runs"]
+        if "shares" in run
     ]
     columns = ["run", "Imp", "NC", "Reg", "invalid", "Imp among valid", "tokens per Imp"]
     return Table("As a mutation operator", columns, rows)

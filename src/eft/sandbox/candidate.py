@@ -7,11 +7,13 @@ import sys
 import tempfile
 import traceback
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from eft.paths import write_files
 from eft.sandbox.job import ADAPTER, PROGRAM, Invalid, Job
 
 
@@ -28,10 +30,10 @@ def enter(
         confine.confine(folder, readable, tool)
 
 
-def keep_only(descriptor: int) -> None:
-    """Close every inherited file but the standard three and this one."""
-    os.closerange(3, descriptor)
-    os.closerange(descriptor + 1, os.sysconf("SC_OPEN_MAX"))
+def keep_only(*descriptors: int) -> None:
+    """Close every inherited file but the standard three and these."""
+    for low, high in pairwise([2, *sorted(descriptors), os.sysconf("SC_OPEN_MAX")]):
+        os.closerange(low + 1, high)
 
 
 def load(files: Mapping[str, str], entry: str) -> Any:
@@ -39,8 +41,7 @@ def load(files: Mapping[str, str], entry: str) -> Any:
     # A program that does not seed itself still gets the same score each time.
     random.seed(0)
     np.random.seed(0)
-    for name, text in files.items():
-        Path(name).write_text(text, encoding="utf-8", errors="replace")
+    write_files({name: text.encode(errors="replace") for name, text in files.items()}, Path())
     sys.path.insert(0, str(Path.cwd()))
     sys.dont_write_bytecode = True
     module = importlib.import_module(Path(ADAPTER if ADAPTER in files else PROGRAM).stem)
@@ -57,8 +58,8 @@ def plain(value: Any) -> Any:
     raise Invalid(f"return numbers, lists or arrays, not {type(value).__name__}")
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, program: str = PROGRAM) -> str:
     if isinstance(error, Invalid):
         return str(error)
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).name == PROGRAM]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename).name == program]
     return f"{type(error).__name__}: {error}" + (f" (line {frames[-1].lineno})" if frames else "")

@@ -4,20 +4,34 @@ import asyncio
 import json
 import os
 import pickle
+import random
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Self
 
 from eft.config import Limits
 from eft.errors import UserError
-from eft.paths import cache_dir, usable_cores
+from eft.paths import cache_dir
 from eft.sandbox.job import PROGRAM, Job, Outcome
 
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "TMPDIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
+_GRACE_SECONDS = 0.2
 _FIXED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+
+
+@dataclass(frozen=True)
+class World:
+    """What the processes that one server forks start with."""
+
+    preload: tuple[str, ...] = ("numpy.random", "scipy.optimize", "scipy.spatial")
+    hidden: tuple[str, ...] = ()  # folders of installed packages that candidates cannot read
+    trusted: bool = False  # for judges alone, so it has the user's environment variables
 
 
 class Sandbox:
@@ -26,28 +40,21 @@ class Sandbox:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.running = 0  # candidates started or waiting for a core
-        self._workers = limits.workers or usable_cores()
-        self._cores, self._queue = asyncio.Semaphore(self._workers), asyncio.Lock()
+        cores = list(os.sched_getaffinity(0))
+        random.Random().shuffle(cores)  # two commands on one machine should not both start from its first core
+        self.workers = limits.workers or len(cores)
+        self._free: asyncio.Queue[int] = asyncio.Queue()
+        for core in islice(cycle(cores), self.workers):
+            self._free.put_nowait(core)
+        self._queue = asyncio.Lock()
+        self._servers: dict[World, _Server] = {}
 
     async def __aenter__(self) -> Self:
-        self._control, theirs = socket.socketpair()
-        cache = {"EFT_CACHE": str(cache_dir(""))}
-        with theirs:
-            arguments = ["-m", "eft.sandbox.server", str(theirs.fileno()), str(self.limits.confine)]
-            self._server = subprocess.Popen(
-                [sys.executable, "-P", *arguments],
-                env={name: os.environ[name] for name in _INHERITED if name in os.environ} | _FIXED | cache,
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                start_new_session=True,  # Ctrl-C reaches only us, so supervisors live to clean up
-            )
-        if self._control.recv(16):
+        try:
             trial = await self.call({PROGRAM: "def run():\n    return 1"}, "run", timeout=60)
             failure = None if trial.error is None else trial.output or trial.error
-        else:
-            failure = self._server.communicate()[1].decode(errors="replace") or "the server died"
+        except _NotStarted as error:
+            failure = str(error)
         if failure:
             await self.__aexit__()
             raise UserError(
@@ -57,11 +64,8 @@ class Sandbox:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._control.close()
-        self._server.kill()
-        self._server.wait()
-        if self._server.stderr:
-            self._server.stderr.close()
+        for server in self._servers.values():
+            server.stop()
 
     async def call(
         self,
@@ -73,31 +77,101 @@ class Sandbox:
         alone: bool = False,
     ) -> Outcome:
         """Call the program's function `entry`, or have `judge` run it. With `alone`, no other candidate runs."""
-        limits, taken = self.limits, 0
+        job = self.job(files, entry, self.limits.timeout or timeout, arguments, judge)
+        async with self._cores(self.workers if alone else 1):
+            return await self._server(World()).send(job)
+
+    async def converse(self, first: tuple[Job, World], second: tuple[Job, World]) -> tuple[Outcome, Outcome]:
+        """Run two jobs that share nothing but a pair of pipes. The first is stopped if it outlasts the second.
+
+        They take turns, so they get one core: waking a process on another costs several times as much.
+        """
+        async with self._cores(1) as (core,):
+            servers = self._server(first[1]), self._server(second[1])
+            there, back = os.pipe(), os.pipe()
+            leader = asyncio.ensure_future(servers[1].send(replace(second[0], core=core), there[0], back[1]))
+            follower = servers[0].send(replace(first[0], core=core), back[0], there[1], leader=leader)
+            return await asyncio.gather(follower, leader)
+
+    def job(
+        self, files: Mapping[str, str], entry: str, timeout: float, arguments: Sequence[Any], judge: Path | None = None
+    ) -> Job:
+        limits = self.limits
         memory = int(limits.memory_gb * 2**30)
-        job = Job(files, entry, arguments, judge, limits.timeout or timeout, memory, limits.processes, limits.confine)
+        return Job(files, entry, arguments, judge, timeout, memory, limits.processes, limits.confine)
+
+    def _server(self, world: World) -> "_Server":
+        if world not in self._servers:
+            self._servers[world] = _Server(world, self.limits.confine and not world.trusted)
+        return self._servers[world]
+
+    @asynccontextmanager
+    async def _cores(self, count: int) -> AsyncIterator[list[int]]:
+        taken: list[int] = []
         self.running += 1
         try:
             async with self._queue:
-                while taken < (self._workers if alone else 1):
-                    await self._cores.acquire()
-                    taken += 1
-            return await self._send(job)
+                while len(taken) < count:
+                    taken.append(await self._free.get())
+            yield taken
         finally:
             self.running -= 1
-            for _ in range(taken):
-                self._cores.release()
+            for core in taken:
+                self._free.put_nowait(core)
 
-    async def _send(self, job: Job) -> Outcome:
+
+class _NotStarted(UserError):
+    """A server died before its first job."""
+
+
+class _Server:
+    def __init__(self, world: World, confine: bool) -> None:
+        self._control, theirs = socket.socketpair()
+        self._ready = False
+        variables = {name: value for name, value in os.environ.items() if world.trusted or name in _INHERITED}
+        settings = json.dumps({"confine": confine, "preload": world.preload, "hidden": world.hidden})
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "eft.sandbox.server", str(theirs.fileno()), settings],
+                env=variables | _FIXED | {"EFT_CACHE": str(cache_dir(""))},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+                start_new_session=True,  # Ctrl-C reaches only us, so supervisors live to clean up
+            )
+
+    async def send(self, job: Job, *channel: int, leader: asyncio.Future[Outcome] | None = None) -> Outcome:
+        """The job takes `channel` over, and is stopped a moment after `leader` has ended."""
+        if not (self._ready or self._control.recv(16)):
+            last_words = self._process.communicate()[1].decode(errors="replace").strip().splitlines()[-1:]
+            raise _NotStarted("".join(last_words) or "the sandbox's server died")
+        self._ready = True
         ours, theirs = socket.socketpair()
         with theirs:
-            socket.send_fds(self._control, [b"."], [theirs.fileno()])
+            socket.send_fds(self._control, [b"."], [theirs.fileno(), *channel])
+        for descriptor in channel:
+            os.close(descriptor)
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         try:
             writer.write(pickle.dumps(job))
-            answer = await reader.read()
+            reading = asyncio.ensure_future(reader.read())
+            if leader:
+                await asyncio.wait([leader])
+                if not (await asyncio.wait([reading], timeout=_GRACE_SECONDS))[0]:
+                    writer.write_eof()
+            answer = await reading
         finally:
             writer.close()
         if not answer:
-            raise UserError("the sandbox's supervisor died, perhaps out of memory; the same command resumes")
+            raise UserError(
+                "the sandbox's supervisor died, perhaps out of memory or room in $TMPDIR; the same command resumes"
+            )
         return Outcome(**json.loads(answer))
+
+    def stop(self) -> None:
+        self._control.close()
+        self._process.kill()
+        self._process.wait()
+        if self._process.stderr:
+            self._process.stderr.close()

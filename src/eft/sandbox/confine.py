@@ -47,9 +47,12 @@ _BLOCKED_CALLS = {
 }
 _SIGNAL_CALLS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal"
 
+_hidden = {PACKAGE}  # verifiers hold hidden answers
 
-def prepare() -> None:
-    """Do once, before forking, what every candidate would otherwise repeat."""
+
+def prepare(hidden: Iterable[Path] = ()) -> None:
+    """Do once, before forking, what every candidate would otherwise repeat. None will read `hidden`."""
+    _hidden.update(hidden)
     if not landlockpy.supported():
         raise OSError("this kernel has no Landlock (Linux 5.13 or later)")
     _system_rules()
@@ -101,12 +104,12 @@ def _system_rules() -> list[tuple[str, AccessFS]]:
 
 
 def _reading(paths: Iterable[Path]) -> Iterator[tuple[str, AccessFS]]:
-    """Rules to read `paths`, but not this package if it is installed among them: verifiers hold hidden answers."""
+    """Rules to read `paths`, but not the hidden packages that are installed among them."""
     for path in map(Path.resolve, paths):
-        if path in PACKAGE.parents:
+        if any(path in package.parents for package in _hidden):
             yield str(path), AccessFS.READ_DIR
             yield from _reading(child for child in path.iterdir() if child.resolve().parent == path)
-        elif path.exists() and path != PACKAGE:
+        elif path.exists() and path not in _hidden:
             yield (str(path), AccessFS.READ_FILE | AccessFS.EXECUTE | (AccessFS.READ_DIR if path.is_dir() else 0))
 
 

@@ -22,6 +22,8 @@ class Job:
     memory_bytes: int
     processes: int
     confine: bool
+    core: int | None = None  # the one core to run on
+    channel: tuple[int, ...] = ()  # pipes from and to the job's partner, as the server numbers them
 
 
 @dataclass(frozen=True)

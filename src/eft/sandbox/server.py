@@ -1,4 +1,4 @@
-"""A clean process with NumPy and SciPy loaded. It forks a supervisor per job, which forks the candidate.
+"""A clean process with the usual libraries loaded. It forks a supervisor per job, which forks the candidate.
 
 A fork starts in milliseconds where a new interpreter takes half a second. The server never reads a job
 itself, so no candidate can find another's code in its memory.
@@ -21,6 +21,8 @@ import sys
 import tempfile
 import time
 import traceback
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
@@ -36,28 +38,30 @@ _KEPT_CHARACTERS = 2000
 _POLL_SECONDS = 0.1
 _PR_SET_CHILD_SUBREAPER = 36
 _LIBC = ctypes.CDLL(None)
-_PRELOADED = ("numpy.random", "scipy.optimize", "scipy.spatial")
 
 
-def serve(control: socket.socket, confine: bool) -> None:
+def serve(control: socket.socket, confine: bool, preload: Sequence[str], hidden: Sequence[str]) -> None:
     """Fork for each connection that the client passes over `control`, until the client is gone."""
-    for name in _PRELOADED:
+    for name in preload:
         importlib.import_module(name)
     if confine:
-        importlib.import_module("eft.sandbox.confine").prepare()
+        importlib.import_module("eft.sandbox.confine").prepare(map(Path, hidden))
     gc.freeze()  # keeps the collector from dirtying, and so copying, the shared pages
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     control.send(b"ready")
-    while descriptors := socket.recv_fds(control, 1, 1)[1]:
-        with socket.socket(fileno=descriptors[0]) as connection:
-            if os.fork() == 0:
-                try:
-                    control.close()
-                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                    job = pickle.load(connection.makefile("rb"))
-                    connection.sendall(json.dumps(vars(_supervise(job, connection))).encode())
-                finally:
-                    os._exit(0)
+    while descriptors := socket.recv_fds(control, 1, 3)[1]:
+        if os.fork() == 0:
+            try:
+                control.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                connection = socket.socket(fileno=descriptors[0])
+                job = replace(pickle.load(connection.makefile("rb")), channel=tuple(descriptors[1:]))
+                connection.sendall(json.dumps(vars(_supervise(job, connection))).encode())
+                connection.close()  # exiting takes milliseconds, which the client need not wait for
+            finally:
+                os._exit(0)
+        for descriptor in descriptors:
+            os.close(descriptor)
 
 
 def _supervise(job: Job, connection: socket.socket) -> Outcome:
@@ -67,6 +71,8 @@ def _supervise(job: Job, connection: socket.socket) -> Outcome:
     (output_fd, output_end), (result_fd, result_end) = os.pipe(), os.pipe()
     if (pid := os.fork()) == 0:
         _run(job, scratch, output_end, result_end)
+    for descriptor in job.channel:
+        os.close(descriptor)  # so that the partner sees the job end
     received = {output_fd: bytearray(), result_fd: bytearray()}
     try:
         broken_limit = _watch(job, pid, connection, received)
@@ -93,13 +99,15 @@ def _run(job: Job, scratch: Path, output_fd: int, result_fd: int) -> NoReturn:
         os.setsid()
         os.dup2(output_fd, 1)
         os.dup2(output_fd, 2)
-        candidate.keep_only(result_fd)
+        candidate.keep_only(result_fd, *job.channel)
+        if job.core is not None:
+            os.sched_setaffinity(0, [job.core])
         if job.judge is None:
             candidate.enter(job, scratch)
         pid = os.getpid()
         try:
             if job.judge is None:
-                value = candidate.load(job.files, job.entry)(*job.arguments)
+                value = candidate.load(job.files, job.entry)(*job.channel, *job.arguments)
             else:
                 value = runpy.run_path(str(job.judge))["judge"](Cell(job, scratch), **job.arguments[0])
             result = json.dumps({"value": value}, default=candidate.plain)
@@ -167,4 +175,4 @@ def _kill_all(pid: int) -> int:
 
 
 if __name__ == "__main__":
-    serve(socket.socket(fileno=int(sys.argv[1])), confine=sys.argv[2] == "True")
+    serve(socket.socket(fileno=int(sys.argv[1])), **json.loads(sys.argv[2]))

@@ -1,8 +1,7 @@
 """What a search will cost in tokens, and a cap that it cannot pass."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from eft.config import Searching
 from eft.errors import UserError
@@ -29,6 +28,11 @@ def estimate(config: Searching, tasks: Sequence[Task]) -> str:
     )
 
 
+def prompt_bound(system: str, user: str) -> int:
+    """In tokens, of which none is shorter than a byte."""
+    return len((system + user).encode(errors="replace")) + _CHAT_TEMPLATE_TOKENS
+
+
 class Capped:
     """Sends a request only while the worst case of all those in flight stays within the cap."""
 
@@ -37,12 +41,14 @@ class Capped:
         self._spent = self._reserved = 0
         self._changed = asyncio.Condition()
 
-    def charge(self, replies: Iterable[Reply]) -> None:
-        self._spent += sum((reply.prompt_tokens or 0) + (reply.completion_tokens or 0) for reply in replies)
+    def charge(self, reply: Reply, prompt: int) -> None:
+        """Where the server does not count, assume the worst. `prompt` is the prompt's bound."""
+        counted = reply.prompt_tokens is not None and reply.completion_tokens is not None
+        used = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
+        self._spent += used if counted else prompt + self._max_new_tokens
 
     async def reply(self, request: Request) -> Reply:
-        # No token is shorter than a byte.
-        prompt = len((request.system + request.user).encode(errors="replace")) + _CHAT_TEMPLATE_TOKENS
+        prompt = prompt_bound(request.system, request.user)
         worst = prompt + self._max_new_tokens
         async with self._changed:
             await self._changed.wait_for(
@@ -55,10 +61,8 @@ class Capped:
             )
         self._reserved += worst
         reply = await self._mutator.reply(request)
-        if reply.completion_tokens is None:  # the server does not count, so assume the worst
-            reply = replace(reply, prompt_tokens=prompt, completion_tokens=self._max_new_tokens)
         async with self._changed:  # nothing is awaited from here until the reply is journalled
             self._reserved -= worst
-            self.charge([reply])
+            self.charge(reply, prompt)
             self._changed.notify_all()
         return reply

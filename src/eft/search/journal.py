@@ -6,6 +6,7 @@ from pathlib import Path
 from eft.errors import UserError
 from eft.records import Reply, Transition
 from eft.runs import append_line, recover_lines
+from eft.search.budget import prompt_bound
 
 TRANSITIONS, RESULTS = "transitions.jsonl", "results.json"
 
@@ -15,14 +16,18 @@ class Journal:
         self.path, self._pending = folder / TRANSITIONS, folder / "pending.jsonl"
         try:
             self.done = {row["iteration"]: Transition.from_dict(row) for row in recover_lines(self.path)}
-            self.replies = {row["attempt"]: Reply(**row["reply"]) for row in recover_lines(self._pending)}
+            waiting = [row for row in recover_lines(self._pending) if row["attempt"] not in self.done]
+            self.replies = {row["attempt"]: Reply(**row["reply"]) for row in waiting}
+            # The replies that earlier runs of this command received, each with the bound on its prompt's tokens.
+            self.paid = [(done.reply, prompt_bound(done.system, done.user)) for done in self.done.values()]
+            self.paid += [(self.replies[row["attempt"]], row["prompt_bound"]) for row in waiting]
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"cannot resume from the journal in {folder}: {error!r}") from None
         self.replayed = len(self.done)
 
-    def save_reply(self, iteration: int, reply: Reply) -> None:
+    def save_reply(self, iteration: int, reply: Reply, bound: int) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        append_line(self._pending, json.dumps({"attempt": iteration, "reply": vars(reply)}))
+        append_line(self._pending, json.dumps({"attempt": iteration, "reply": vars(reply), "prompt_bound": bound}))
 
     def save(self, transition: Transition) -> None:
         append_line(self.path, transition.to_json())

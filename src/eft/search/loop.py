@@ -2,127 +2,105 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import count, takewhile
 
 from eft.config import Searching
 from eft.errors import UserError
-from eft.prompts import BadReply, apply_reply, normalise
+from eft.prompts import normalise
 from eft.records import Reply, Transition
-from eft.runs import digest, write_text
+from eft.runs import digest
 from eft.sandbox.client import Sandbox
+from eft.search.attempt import Attempts, Proposal
+from eft.search.budget import Capped, prompt_bound
 from eft.search.journal import Journal
 from eft.search.mutator import Mutator, Request
-from eft.search.population import Population, Proposal
+from eft.search.population import Population
 from eft.search.tally import Tally
-from eft.tasks.task import SUFFIXES, Evaluation, Task
+from eft.tasks.task import Evaluation, Task
 
-_UNUSABLE = {"length": "the reply was cut off", "prompt_too_long": "the prompt exceeds the model's context"}
+OnAttempt = Callable[[Transition], None]
 
 
-@dataclass
 class SearchLoop:
-    task: Task
-    seed: int
-    initial: Evaluation
-    config: Searching
-    mutator: Mutator
-    sandbox: Sandbox
-    on_attempt: Callable[[Transition], None]
+    def __init__(self, task: Task, seed: int, initial: Evaluation, config: Searching, sandbox: Sandbox) -> None:
+        self.task, self.seed, self.config, self.sandbox = task, seed, config, sandbox
+        self.at_once = config.search.islands
+        self._attempts = Attempts(task, config.search, seed)
+        self.journal = Journal(config.out / self._attempts.run)
+        self._population = Population(task, initial, config.search, seed, self._attempts)
+        self.tally = Tally(task, seed, initial)
 
-    def __post_init__(self) -> None:
-        self._name = f"{self.task.name}/seed-{self.seed}"
-        self._journal = Journal(self.config.out / self._name)
-        self._population = Population(self.task, self.initial, self.config.search, self.seed)
-        self._tally = Tally(self.task.program, self.initial)
+    def continues(self, iteration: int) -> bool:
+        return iteration <= self.config.iterations
 
-    def paid_replies(self) -> list[Reply]:
-        """Those of earlier runs of this command."""
-        done = {iteration: transition.reply for iteration, transition in self._journal.done.items()}
-        return list((self._journal.replies | done).values())
+    def notes(self, iteration: int) -> Mapping[str, str]:
+        """Shown in the prompt, after the parent's feedback."""
+        return {}
 
-    async def run(self) -> dict[str, Any]:
+    async def evaluate(self, proposal: Proposal, reply: Reply, child: str) -> Evaluation:
+        return await self.task.evaluate(child, self.sandbox)
+
+    async def run(self, mutator: Mutator, on_attempt: OnAttempt) -> None:
         """Keep one attempt in flight per island, and file the results in order.
 
         Each prompt then depends on the seed and the earlier replies alone, so resuming is replaying the journal.
         """
         in_flight: deque[tuple[Proposal, asyncio.Task[Transition]]] = deque()
-        async with asyncio.TaskGroup() as group:
-            for iteration in range(1, self.config.iterations + 1):
-                proposal = self._population.propose(iteration)
-                in_flight.append((proposal, group.create_task(self._attempt(proposal))))
-                last = iteration == self.config.iterations
-                while len(in_flight) >= (1 if last else self.config.search.islands):
-                    oldest, attempt = in_flight.popleft()
-                    self._commit(oldest, await attempt)
-        self._journal.close()
-        best = self._journal.path.with_name("best" + SUFFIXES.get(self.task.language, ".txt"))
-        write_text(best, self._tally.best_code)
-        return {"task": self.task.name, "seed": self.seed, **self._tally.result()}
 
-    async def _attempt(self, proposal: Proposal) -> Transition:
-        if done := self._journal.done.pop(proposal.iteration, None):
+        async def commit_until(left: int) -> None:
+            while len(in_flight) > left:
+                proposal, attempt = in_flight.popleft()
+                self._commit(proposal, await attempt)
+                on_attempt(attempt.result())
+
+        async with asyncio.TaskGroup() as group:
+            for iteration in takewhile(self.continues, count(1)):
+                proposal = self._population.propose(iteration, self.notes(iteration))
+                in_flight.append((proposal, group.create_task(self._attempt(proposal, mutator))))
+                await commit_until(self.at_once - 1)
+            await commit_until(0)
+        self.journal.close()
+
+    async def _attempt(self, proposal: Proposal, mutator: Mutator) -> Transition:
+        if done := self.journal.done.pop(proposal.iteration, None):
             if (done.system, done.user) != (proposal.system, proposal.user):
                 raise UserError(
-                    f"{self._journal.path}, line {proposal.iteration} does not replay: the task or the prompts "
+                    f"{self.journal.path}, line {proposal.iteration} does not replay: the task or the prompts "
                     "have changed; choose another out="
                 )
             return done
-        reply, parent = await self._reply(proposal), proposal.parent
-        child, error, evaluation = None, None, Evaluation({})
-        try:
-            child = self._child(proposal, reply)[0]
-        except BadReply as bad:
-            error = str(bad)
-        if child == parent.code:
-            evaluation = Evaluation(parent.metrics)
-        elif child is not None:
-            evaluation = await self.task.evaluate(child, self.sandbox)
-        return Transition(
-            task=self.task.name,
-            run=self._name,
-            scaffold="eft",
-            id=str(proposal.iteration),
-            system=proposal.system,
-            user=proposal.user,
-            reply=reply,
-            parent_code=parent.code,
-            child_code=child,
-            parent_metrics=parent.metrics,
-            child_metrics=evaluation.metrics,
-            parent_id=self._population.origin(parent),
-            iteration=proposal.iteration,
-            domain=self.task.domain,
-            error=error,
-            feedback=evaluation.feedback,
-            drawing=evaluation.drawing,
-        )
+        reply = await self._reply(proposal, mutator)
+        return await self._attempts.transition(proposal, reply, partial(self.evaluate, proposal, reply))
 
-    async def _reply(self, proposal: Proposal) -> Reply:
-        if proposal.iteration in self._journal.replies:
-            return self._journal.replies.pop(proposal.iteration)
-        seed = int(digest(self._name, proposal.iteration), 16) % 2**31
-        reply = await self.mutator.reply(Request(proposal.system, proposal.user, seed, proposal.rewrite))
+    async def _reply(self, proposal: Proposal, mutator: Mutator) -> Reply:
+        if proposal.iteration in self.journal.replies:
+            return self.journal.replies.pop(proposal.iteration)
+        seed = int(digest(self._attempts.run, proposal.iteration), 16) % 2**31
+        reply = await mutator.reply(Request(proposal.system, proposal.user, seed, proposal.rewrite))
         if reply.finish_reason == "prompt_too_long" and proposal.iteration == 1:
             raise UserError(f"even the first prompt of {self.task.name} exceeds the model's context; try search=short")
         reply = normalise(reply)
-        self._journal.save_reply(proposal.iteration, reply)
+        self.journal.save_reply(proposal.iteration, reply, prompt_bound(proposal.system, proposal.user))
         return reply
 
-    def _child(self, proposal: Proposal, reply: Reply) -> tuple[str, str]:
-        if reply.finish_reason in _UNUSABLE:
-            raise BadReply(_UNUSABLE[reply.finish_reason])
-        child, changes = apply_reply(proposal.parent.code, reply.content, proposal.rewrite, self.task.language)
-        if len(child) > self.config.search.max_code_length:
-            raise BadReply(f"the child is longer than {self.config.search.max_code_length} characters")
-        return child, changes
-
     def _commit(self, proposal: Proposal, transition: Transition) -> None:
-        if proposal.iteration > self._journal.replayed:
-            self._journal.save(transition)
-        evaluation = Evaluation(transition.child_metrics, transition.feedback, transition.drawing)
+        if proposal.iteration > self.journal.replayed:
+            self.journal.save(transition)
         if transition.child_code not in (None, proposal.parent.code):
-            self._population.add(proposal, *self._child(proposal, transition.reply), evaluation)
-        self._tally.add(transition, evaluation)
-        self.on_attempt(transition)
+            code, changes = self._attempts.child(proposal, transition.reply)
+            self._population.add(proposal, code, changes, Evaluation.of_child(transition))
+        self.tally.add(transition)
+
+
+async def run_loops(loops: Sequence[SearchLoop], mutator: Mutator, config: Searching, on_attempt: OnAttempt) -> None:
+    """All at once, and together within the cap on tokens."""
+    if config.token_cap:
+        mutator = Capped(mutator, config.token_cap, config.max_new_tokens)
+        for loop in loops:
+            for reply, bound in loop.journal.paid:
+                mutator.charge(reply, bound)
+    async with asyncio.TaskGroup() as group:
+        for loop in loops:
+            group.create_task(loop.run(mutator, on_attempt))

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import Any
 
 from eft.config import Searching
@@ -11,34 +12,40 @@ from eft.errors import UserError
 from eft.records import Transition
 from eft.runs import FORMAT, open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
-from eft.search.budget import Capped
 from eft.search.journal import RESULTS
-from eft.search.loop import SearchLoop
+from eft.search.loop import SearchLoop, run_loops
 from eft.search.mutator import Mutator
 from eft.tasks.task import Evaluation, Task
 from eft.terminal import progress
 
 OpenMutator = Callable[[Searching, Sandbox], AbstractAsyncContextManager[Mutator]]
+Results = list[dict[str, Any]]
+Start = Callable[[], None]  # ties the folder to the config; call it before writing anything there
 
 # Settings that cannot change a result. A restarted server may come back at another address.
 _FREE_TO_CHANGE: Any = {
     **dict.fromkeys(("out", "generation_batch", "serve", "token_cap", "dry_run", "task_data", "upstream"), True),
+    **dict.fromkeys(("agent_timeout", "agents_at_once", "micro_batch_tokens", "recompute"), True),
     "endpoint": {"url", "key_env", "concurrency", "timeout", "retries"},
     "sandbox": {"workers"},
 }
 
 
-def run_searches(
-    stage: str, config: Searching, tasks: Sequence[Task], model: Mapping[str, Any], open_mutator: OpenMutator
-) -> list[dict[str, Any]]:
-    """One result per task and seed. `model` describes the mutator, for reports and to guard a resume."""
+def with_results(
+    stage: str,
+    config: Any,
+    tasks: Sequence[Task],
+    model: Mapping[str, Any],
+    work: Callable[[Start], Coroutine[Any, Any, Results]],
+) -> Results:
+    """Do the `work` unless `config.out` has it already. `model` is described for reports, and guards a resume."""
     logging.getLogger("openevolve").setLevel(logging.ERROR)
     settings = config.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
     inputs = {"tasks": {task.name: task.version for task in tasks}, "model": model.get("weights_hash")}
     with open_run(config.out, stage, settings, inputs) as run:
         if not run.finished:
             try:
-                results = asyncio.run(_search_all(config, tasks, open_mutator, run.start))
+                results = asyncio.run(work(run.start))
             except BaseExceptionGroup as group:
                 raise _first(group) from None
             finally:
@@ -49,13 +56,13 @@ def run_searches(
     return list(read_json(config.out / RESULTS)["results"])
 
 
-async def _search_all(
-    config: Searching, tasks: Sequence[Task], open_mutator: OpenMutator, start: Callable[[], None]
-) -> list[dict[str, Any]]:
+async def search_all(config: Searching, tasks: Sequence[Task], open_mutator: OpenMutator, start: Start) -> Results:
+    """One result per task and seed."""
     async with Sandbox(config.sandbox) as sandbox, open_mutator(config, sandbox) as mutator:
-        initial = await _initial_evaluations(config, tasks, sandbox, start)
-        capped = Capped(mutator, config.token_cap, config.max_new_tokens) if config.token_cap else None
-        with progress("Searching", len(tasks) * config.seeds * config.iterations) as advance:
+        initial = await initial_evaluations(config.out, tasks, sandbox, start)
+        seeds = range(config.seeds)
+        loops = [SearchLoop(task, seed, initial[task.name], config, sandbox) for task in tasks for seed in seeds]
+        with progress("Searching", len(loops) * config.iterations) as advance:
             improved = 0
 
             def count(transition: Transition) -> None:
@@ -63,24 +70,18 @@ async def _search_all(
                 improved += transition.label() == "imp"
                 advance(note=f"{improved} Imp")
 
-            loops = [
-                SearchLoop(task, seed, initial[task.name], config, capped or mutator, sandbox, count)
-                for task in tasks
-                for seed in range(config.seeds)
-            ]
-            if capped:
-                capped.charge(reply for loop in loops for reply in loop.paid_replies())
-            async with asyncio.TaskGroup() as group:
-                searches = [group.create_task(loop.run()) for loop in loops]
-    return [search.result() for search in searches]
+            await run_loops(loops, mutator, config, count)
+    for loop in loops:
+        loop.tally.write_best(loop.journal.path.parent)
+    return [loop.tally.result() for loop in loops]
 
 
-async def _initial_evaluations(
-    config: Searching, tasks: Sequence[Task], sandbox: Sandbox, start: Callable[[], None]
+async def initial_evaluations(
+    out: Path, tasks: Sequence[Task], sandbox: Sandbox, start: Start
 ) -> dict[str, Evaluation]:
     """Scored once and kept: a timed task scores differently each time, and the first prompts show the score."""
-    path = config.out / ".initial.json"
-    if path.exists() and any(config.out.glob("*/seed-*")):
+    path = out / ".initial.json"
+    if path.exists() and any(out.glob("*/seed-*")):
         return {name: Evaluation(**fields) for name, fields in read_json(path).items()}
     evaluations = await asyncio.gather(*(task.evaluate(task.program, sandbox) for task in tasks))
     initial = {task.name: evaluation for task, evaluation in zip(tasks, evaluations, strict=True)}

@@ -1,41 +1,68 @@
 """What one search has found so far, as it goes into results.json."""
 
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
+from eft.edits import EDITS, History, Shape, shape
 from eft.records import Transition
-from eft.tasks.task import Evaluation
+from eft.runs import digest, write_text
+from eft.tasks.task import SUFFIXES, Evaluation, Task
 
 
 class Tally:
-    def __init__(self, program: str, initial: Evaluation) -> None:
-        self.best_code, self._initial, self._best, self._best_id = program, initial, initial, ""
+    def __init__(self, task: Task, seed: int, initial: Evaluation) -> None:
+        self._task, self._seed, self._initial = task, seed, initial
+        self.best, self._best_code, self._best_id = initial, task.program, ""
         self._outcomes: Counter[str] = Counter()
         self._tokens: Counter[str] = Counter()
         self._curve: list[float | None] = []
         self._parents: dict[str, str] = {}
+        self._history, self._shapes = History(), dict[str, Shape]()
+        self._edits = {edit: {"count": 0, "imp": 0} for edit in EDITS}
 
-    def add(self, transition: Transition, evaluation: Evaluation) -> None:
-        if transition.child_code is not None and evaluation.beats(self._best):
-            self.best_code, self._best, self._best_id = transition.child_code, evaluation, transition.id
-        self._outcomes["invalid" if evaluation.value is None else transition.label()] += 1
+    def add(self, transition: Transition) -> None:
+        evaluation, parent, child = Evaluation.of_child(transition), transition.parent_code, transition.child_code
+        outcome = "invalid" if evaluation.value is None else transition.label()
+        if child is not None and evaluation.beats(self.best):
+            self.best, self._best_code, self._best_id = evaluation, child, transition.id
+        if parent is not None and child is not None and self._task.language == "python":
+            counts = self._edits[self._history.add(self._shape(parent), self._shape(child))]
+            counts["count"] += 1
+            counts["imp"] += outcome == "imp"
+        self._outcomes[outcome] += 1
         self._tokens["prompt_tokens"] += transition.reply.prompt_tokens or 0
         self._tokens["completion_tokens"] += transition.reply.completion_tokens or 0
-        self._curve.append(self._best.value)
+        self._curve.append(self.best.value)
         self._parents[transition.id] = transition.parent_id or ""
 
-    def result(self) -> dict[str, Any]:
-        lineage, current = [], self._best_id
+    def lineage(self, current: str) -> list[int]:
+        """The attempts that led to this one."""
+        attempts = []
         while current in self._parents:
-            lineage.append(int(current))
+            attempts.append(int(current))
             current = self._parents[current]
+        return attempts[::-1]
+
+    def write_best(self, folder: Path) -> None:
+        write_text(folder / f"best{SUFFIXES.get(self._task.language, '.txt')}", self._best_code)
+
+    def result(self) -> dict[str, Any]:
         return {
+            "task": self._task.name,
+            "seed": self._seed,
             "attempts": len(self._curve),
-            "best": self._best.value,
+            "best": self.best.value,
             "initial": self._initial.value,
             "outcomes": {name: self._outcomes[name] for name in ("imp", "nc", "reg", "invalid")},
             **self._tokens,
+            "edits": self._edits,
             "curve": self._curve,
-            "lineage": lineage[::-1],
-            "drawing": self._best.drawing,
+            "lineage": self.lineage(self._best_id),
+            "drawing": self.best.drawing,
         }
+
+    def _shape(self, code: str) -> Shape:
+        if (key := digest(code)) not in self._shapes:
+            self._shapes[key] = shape({"program.py": code.encode(errors="replace")})
+        return self._shapes[key]

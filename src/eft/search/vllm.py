@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shutil
-import signal
 import socket
 import subprocess
 import sys
@@ -14,12 +13,12 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from eft.errors import UserError
-from eft.paths import die_with_parent
+from eft.processes import supervised
 from eft.runs import read_json
 from eft.terminal import say
 
 SERVED_NAME = "eft"
-_START_SECONDS, _STOP_SECONDS = 1800, 30
+_START_SECONDS = 1800
 
 
 def executable() -> str | None:
@@ -60,25 +59,9 @@ async def serving(folder: Path, key: str, log: Path) -> AsyncIterator[str]:
     command += ["--served-model-name", SERVED_NAME, "--data-parallel-size", str(max(gpu_count(), 1))]
     command += ["--generation-config", "vllm"]  # else the checkpoint's top-k and penalties would apply
     say(f"Starting vLLM; its log is {log}")
-    with log.open("wb") as file:
-        server = subprocess.Popen(
-            command,
-            env=os.environ | {"VLLM_API_KEY": key},
-            stdout=file,
-            stderr=file,
-            start_new_session=True,
-            preexec_fn=lambda: die_with_parent(signal.SIGTERM),
-        )
-    try:
+    with supervised(command, log, {"VLLM_API_KEY": key}) as server:
         await _wait_until_healthy(server, port, log)
         yield f"http://127.0.0.1:{port}/v1"
-    finally:
-        server.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            server.wait(_STOP_SECONDS)
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGKILL)
-        server.wait()
 
 
 async def _wait_until_healthy(server: subprocess.Popen[bytes], port: int, log: Path) -> None:

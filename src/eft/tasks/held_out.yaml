@@ -1,4 +1,4 @@
-# The paper's 22 evaluation tasks, and circle packing 32, which it uses for test-time RL.
+# The paper's 22 evaluation tasks; circle packing 32, which it uses for test-time RL; and EvoPolicyGym's Core16.
 #
 # names:   other ids of the task. Case and punctuation are ignored.
 # content: lists of phrases. A prompt shows the task if it holds one phrase from every list, in any case.
@@ -68,8 +68,45 @@ held_out:
     content: [[psdconeprojection, psd_cone_projection, semidefinite cone projection]]
   fft_convolution:
     content: [[signal_x], [signal_y], [fftconvolution, fft convolution, fft_convolution, fftconvolve]]
+  # An environment's other versions, sizes and reward shapes are the same problem.
+  Acrobot-v1:
+    content: [[acrobot-v]]
+  MountainCarContinuous-v0:
+    content: [[mountaincarcontinuous-v]]
+  BipedalWalker-v3:
+    content: [[bipedalwalker-v, bipedalwalkerhardcore-v]]
+  CarRacing-v3:
+    content: [[carracing-v]]
+  Reacher-v5:
+    content: [[reacher-v2, reacher-v4, reacher-v5]]
+  HalfCheetah-v5:
+    content: [[halfcheetah-v]]
+  Ant-v5:
+    content: [[gym], [ant-v2, ant-v3, ant-v4, ant-v5]]
+  Pusher-v5:
+    content: [[pusher-v2, pusher-v4, pusher-v5]]
+  MiniGrid-DoorKey-16x16-v0:
+    content: [[minigrid-doorkey]]
+  MiniGrid-KeyCorridorS4R3-v0:
+    content: [[minigrid-keycorridor, babyai-keycorridor]]
+  MiniGrid-FourRooms-v0:
+    content: [[minigrid-fourrooms]]
+  MiniGrid-ObstructedMaze-1Q-v1:
+    content: [[minigrid-obstructedmaze]]
+  parking-v0:
+    content: [[parking-v0, parking-v1, parking-actionrepeat-v, parking-parked-v]]
+  roundabout-v0:
+    content: [[roundabout-v0, roundabout-v1, roundabout-generic-v]]
+  FetchPush-v4:
+    content: [[fetchpush-v, fetchpushdense-v]]
+  FetchPickAndPlace-v4:
+    content: [[fetchpickandplace-v, fetchpickandplacedense-v]]
 
 relatives:
+  MountainCarContinuous-v0:
+    names: [MountainCar-v0]
+  FetchPush-v4:
+    content: [[fetchreach-v, fetchslide-v]]
   circle_packing_26:
     names: [circle_packing_rect, erdos_106]
     content: [[radii], [circle], [pack]]

@@ -1,4 +1,4 @@
-"""Turns `tasks=` into tasks: names, suites and folders."""
+"""Turns `tasks=` into tasks: names, suites, Gymnasium ids and folders."""
 
 import difflib
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ from eft.config import TaskSources
 from eft.errors import UserError
 from eft.tasks.folder import Family, Variant
 from eft.tasks.held_out import held_out_by_name
+from eft.tasks.policy import environments
 from eft.tasks.task import Task
 from eft.tasks.upstream import Upstream, is_upstream, third_party_task
 
@@ -30,6 +31,7 @@ def suites() -> dict[str, list[str]]:
         "paper": paper,
         "offline": [name for name in paper if built_in()[name].data is None],
         "training": [name for name in built_in() if not held_out_by_name(name)],
+        **environments.catalog()["suites"],
     }
 
 
@@ -67,9 +69,11 @@ def _find(name: str, sources: TaskSources) -> Sequence[Task | tuple[str, Family]
         return [_frontier_cs_problem(folder.resolve())]
     if is_upstream(folder):
         return [third_party_task(folder, sources.python)]
-    close = difflib.get_close_matches(name, [*built_in(), *suites()], n=3)
+    if environments.is_environment(name):
+        return [environments.policy_task(name)]
+    close = difflib.get_close_matches(name, expand([*suites(), *built_in()]) + list(suites()), n=3)
     hint = f"did you mean {' or '.join(close)}?" if close else "`eft tasks` lists them"
-    raise UserError(f"{name!r} is not a task, a suite or a task folder; {hint}")
+    raise UserError(f"{name!r} is not a task, a suite, a Gymnasium id or a task folder; {hint}")
 
 
 def _build(name: str, family: Family, sources: TaskSources) -> Task:

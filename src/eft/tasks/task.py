@@ -5,7 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from eft.records import Transition
 from eft.sandbox.client import Sandbox
+from eft.tasks.policy.arena import Environment
 
 SUFFIXES = {"python": ".py", "cpp": ".cpp"}
 
@@ -26,6 +28,10 @@ class Evaluation:
     def invalid(cls, error: str, timed_out: bool = False, output: str = "") -> "Evaluation":
         metrics = {"combined_score": 0.0, "error": error} | ({"timeout": True} if timed_out else {})
         return cls(metrics, {"error": error} | ({"output": output} if output else {}))
+
+    @classmethod
+    def of_child(cls, transition: Transition) -> "Evaluation":
+        return cls(transition.child_metrics, transition.feedback, transition.drawing)
 
     @property
     def value(self) -> float | None:
@@ -55,6 +61,7 @@ class Task:
     version: str  # a hash of everything above and of the verifier
     evaluate: Callable[[str, Sandbox], Awaitable[Evaluation]]
     third_party: bool = False  # scored by an evaluator that is not ours
+    environment: Environment | None = None  # for a task whose program is a policy
 
     def describe(self) -> dict[str, Any]:
         keys = ("domain", "maximize", "best_human", "best_known", "version", "third_party")

@@ -1,0 +1,63 @@
+"""What kind of edit turned one Python program into another, as EvoPolicyGym's paper classes them."""
+
+import ast
+import warnings
+from collections.abc import Mapping
+from typing import Any, Literal, get_args
+
+from eft.runs import digest
+
+Edit = Literal["synthesis", "parametric", "rollback", "retest"]
+EDITS: tuple[Edit, ...] = get_args(Edit)
+Shape = tuple[str, str]  # hashes of the syntax tree without its numbers, and of the numbers
+
+
+class History:
+    """The programs of one search. Comments and layout count for nothing."""
+
+    def __init__(self) -> None:
+        self._seen: set[Shape] = set()
+
+    def add(self, before: Shape, after: Shape) -> Edit:
+        self._seen.add(before)
+        earlier = after in self._seen
+        self._seen.add(after)
+        if earlier:
+            return "retest" if after == before else "rollback"
+        return "parametric" if after[0] == before[0] else "synthesis"
+
+
+def shape(files: Mapping[str, bytes]) -> Shape:
+    """Files other than Python's, such as weights, count as numbers."""
+    tree: list[object] = []
+    numbers: list[object] = []
+    for name, content in sorted(files.items()):
+        tree.append(name)
+        if not name.endswith(".py"):
+            numbers.append(content.hex())
+            continue
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                _flatten(ast.parse(content), tree, numbers)
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            tree.append(content.hex())
+    return digest(tree), digest(numbers)
+
+
+def _flatten(node: Any, tree: list[object], numbers: list[object]) -> None:
+    signed = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.UAdd | ast.USub)
+    literal = node.operand if signed else node
+    if isinstance(literal, ast.Constant) and type(literal.value) in (int, float, complex):
+        tree.append("number")
+        negative = signed and isinstance(node.op, ast.USub)
+        numbers.append([negative, hex(literal.value) if type(literal.value) is int else repr(literal.value)])
+    elif isinstance(node, ast.AST):
+        tree.append(type(node).__name__)
+        for field in node._fields:
+            _flatten(getattr(node, field, None), tree, numbers)
+    elif isinstance(node, list):
+        tree.append(len(node))
+        for item in node:
+            _flatten(item, tree, numbers)
+    else:
+        tree.append(repr(node))

@@ -1,0 +1,1 @@
+"""EvoPolicyGym's protocol: a budget of episodes, two kinds of agent, and the hidden judging."""

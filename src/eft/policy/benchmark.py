@@ -1,0 +1,62 @@
+"""Every environment and seed of one `eft policy` command."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from eft.config import PolicySearching
+from eft.policy.agent import parse_command, run_agent
+from eft.policy.judging import Hidden, judge
+from eft.policy.ledger import Ledger
+from eft.policy.loop import PolicyLoop
+from eft.sandbox.client import Sandbox
+from eft.search.loop import run_loops
+from eft.search.suite import OpenMutator, Results, Start
+from eft.tasks.policy.arena import Files
+from eft.tasks.task import Task
+from eft.terminal import progress
+
+
+async def run_benchmark(
+    config: PolicySearching, tasks: Sequence[Task], fixed: Files | None, open_mutator: OpenMutator, start: Start
+) -> Results:
+    """No hidden episode is played until every agent has ended, so there is nothing yet for one to find."""
+    async with Sandbox(config.sandbox) as sandbox:
+        seeds = range(config.seeds)
+        ledgers = [Ledger(task, seed, config.out, config.budget, sandbox) for task in tasks for seed in seeds]
+        loops: list[PolicyLoop] = []
+        start()
+        if fixed is None:
+            with progress("Episodes", len(ledgers) * config.budget, sum(each.spent for each in ledgers)) as advance:
+                for ledger in ledgers:
+                    ledger.on_charge = advance
+                if config.agent:
+                    await _run_agents(config, parse_command(config.agent), ledgers)
+                else:
+                    async with open_mutator(config, sandbox) as mutator:
+                        loops = await asyncio.gather(*(PolicyLoop.start(ledger, config) for ledger in ledgers))
+                        await run_loops(loops, mutator, config, lambda _: advance(0))
+        hidden = {task.name: Hidden(task, config.out, sandbox) for task in tasks}
+        with progress("Judging", sum(len(ledger.submissions) + 1 for ledger in ledgers)) as advance:
+            results = await asyncio.gather(*(judge(each, hidden[each.task.name], fixed, advance) for each in ledgers))
+    return [_with_attempts(*each) for each in zip(results, ledgers, loops, strict=True)] if loops else results
+
+
+async def _run_agents(config: PolicySearching, command: list[str], ledgers: Sequence[Ledger]) -> None:
+    """One agent's failure does not interrupt the others."""
+    turns = asyncio.Semaphore(config.agents_at_once)
+
+    async def take_turn(ledger: Ledger) -> None:
+        async with turns:
+            await run_agent(ledger, command, config.agent_timeout)
+
+    for failure in await asyncio.gather(*map(take_turn, ledgers), return_exceptions=True):
+        if failure:
+            raise failure
+
+
+def _with_attempts(result: dict[str, Any], ledger: Ledger, loop: PolicyLoop) -> dict[str, Any]:
+    """Add what only a model's search has: its outcomes, its tokens and the chosen policy's ancestors."""
+    chosen = None if result["selected"] is None else ledger.submissions[result["selected"]].attempt
+    tallied = loop.tally.result()
+    return tallied | result | {"attempts": tallied["attempts"], "lineage": loop.tally.lineage(str(chosen))}

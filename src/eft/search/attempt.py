@@ -1,0 +1,128 @@
+"""One attempt: a prompt about a parent, and the transition that a reply to it gives."""
+
+import random
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from openevolve.config import DatabaseConfig, PromptConfig
+from openevolve.database import Program
+from openevolve.prompt.sampler import PromptSampler
+
+from eft.config import Search
+from eft.prompts import BadReply, apply_reply
+from eft.records import Reply, Transition
+from eft.tasks.task import Evaluation, Task
+
+_TEMPLATES = {"openevolve": None, "short": str(Path(__file__).parent / "templates" / "short")}
+_UNUSABLE = {"length": "the reply was cut off", "prompt_too_long": "the prompt exceeds the model's context"}
+
+
+@dataclass(frozen=True)
+class Proposal:
+    iteration: int
+    parent: Program
+    parent_id: str  # the attempt that first gave the parent's code
+    rewrite: bool
+    system: str
+    user: str
+
+
+@contextmanager
+def drawing_from(stream: random.Random) -> Iterator[None]:
+    """OpenEvolve draws from the global generator, which concurrent searches would share."""
+    outside = random.getstate()
+    random.setstate(stream.getstate())
+    try:
+        yield
+    finally:
+        stream.setstate(random.getstate())
+        random.setstate(outside)
+
+
+class Attempts:
+    """Those of one task and seed."""
+
+    def __init__(self, task: Task, settings: Search, seed: int) -> None:
+        self._task, self._settings, self._seed = task, settings, seed
+        self.run = f"{task.name}/seed-{seed}"
+        self._prompts = PromptSampler(
+            PromptConfig(
+                system_message=task.statement,
+                template_dir=_TEMPLATES[settings.templates],
+                num_top_programs=settings.top_programs,
+                num_diverse_programs=settings.diverse_programs,
+            )
+        )
+
+    def propose(
+        self,
+        iteration: int,
+        parent: Program,
+        parent_id: str,
+        others: Sequence[Program],
+        inspirations: Sequence[Program],
+        feedback: Mapping[str, str],
+    ) -> Proposal:
+        """OpenEvolve's prompt. It shows the best of `others` as the history."""
+        settings = self._settings
+        ranked = sorted(others, key=lambda program: program.metrics["combined_score"], reverse=True)
+        shown = [program.to_dict() for program in ranked[: settings.top_programs + settings.diverse_programs]]
+        rewrite = settings.mode == "rewrite" or (settings.mode == "mixed" and iteration % 2 == 0)
+        with drawing_from(random.Random(f"{self._seed}:{iteration}")):
+            prompt = self._prompts.build_prompt(
+                current_program=parent.code,
+                parent_program=parent.code,
+                program_metrics=parent.metrics,
+                previous_programs=shown[: settings.top_programs],
+                top_programs=shown,
+                inspirations=[program.to_dict() for program in inspirations],
+                language=self._task.language,
+                evolution_round=iteration,
+                diff_based_evolution=not rewrite,
+                program_artifacts=feedback,
+                feature_dimensions=DatabaseConfig().feature_dimensions,
+            )
+        return Proposal(iteration, parent, parent_id, rewrite, prompt["system"], prompt["user"])
+
+    def child(self, proposal: Proposal, reply: Reply) -> tuple[str, str]:
+        """Its code, and a summary of the change."""
+        if reply.finish_reason in _UNUSABLE:
+            raise BadReply(_UNUSABLE[reply.finish_reason])
+        child, changes = apply_reply(proposal.parent.code, reply.content, proposal.rewrite, self._task.language)
+        if len(child) > self._settings.max_code_length:
+            raise BadReply(f"the child is longer than {self._settings.max_code_length} characters")
+        return child, changes
+
+    async def transition(
+        self, proposal: Proposal, reply: Reply, evaluate: Callable[[str], Awaitable[Evaluation]]
+    ) -> Transition:
+        parent, child, error, evaluation = proposal.parent, None, None, Evaluation({})
+        try:
+            child = self.child(proposal, reply)[0]
+        except BadReply as bad:
+            error = str(bad)
+        if child == parent.code:
+            evaluation = Evaluation(parent.metrics)
+        elif child is not None:
+            evaluation = await evaluate(child)
+        return Transition(
+            task=self._task.name,
+            run=self.run,
+            scaffold="eft",
+            id=str(proposal.iteration),
+            system=proposal.system,
+            user=proposal.user,
+            reply=reply,
+            parent_code=parent.code,
+            child_code=child,
+            parent_metrics=parent.metrics,
+            child_metrics=evaluation.metrics,
+            parent_id=proposal.parent_id,
+            iteration=proposal.iteration,
+            domain=self._task.domain,
+            error=error,
+            feedback=evaluation.feedback,
+            drawing=evaluation.drawing,
+        )

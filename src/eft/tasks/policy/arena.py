@@ -1,0 +1,108 @@
+"""Plays a policy's episodes on every core, with the policy and the environment in separate processes."""
+
+import asyncio
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from statistics import fmean
+from typing import Any, Literal
+
+from eft.errors import UserError
+from eft.sandbox.client import Sandbox, World
+from eft.sandbox.job import ADAPTER
+from eft.tasks.policy import player
+
+Files = Mapping[str, bytes]
+Pool = Literal["training", "validation", "held_out"]
+
+# EvoPolicyGym's: where each pool starts in one stream of seeds, and how many of it the paper uses.
+_POOLS: dict[Pool, tuple[int, int]] = {"training": (0, 1024), "validation": (1024, 16), "held_out": (1088, 32)}
+_EPISODE_SECONDS = 120  # ours; CarRacing's simulator takes about 8 of them
+_SLACK_SECONDS = 30
+
+
+@cache
+def seeds(pool: Pool) -> list[int]:
+    (start, count), stream, distinct = _POOLS[pool], random.Random(0), dict[int, None]()
+    while len(distinct) < start + count:
+        distinct[stream.randrange(0, 2**31)] = None
+    return list(distinct)[start:]
+
+
+@dataclass(frozen=True)
+class Environment:
+    id: str  # for gymnasium.make
+    meta: Mapping[str, Any]  # all that a policy is told
+    modules: tuple[str, ...]  # imported once, ahead of every episode
+    simulators: tuple[str, ...]  # folders that a policy cannot read
+
+
+@dataclass(frozen=True)
+class Episode:
+    index: int
+    steps: int = 0
+    total: float | None = None  # an episode that failed has none
+    terminated: bool = False
+    repaired: int = 0  # actions that were out of range
+    error: str | None = None
+    glimpse: str = ""
+
+
+@dataclass(frozen=True)
+class Played:
+    episodes: Sequence[Episode]
+    output: str = ""  # the end of what the policy printed
+
+    @property
+    def failed(self) -> Episode | None:
+        return next((episode for episode in self.episodes if episode.error is not None), None)
+
+    @property
+    def returns(self) -> list[float] | None:
+        """None unless every episode ended well, so that crashing early cannot beat a negative return."""
+        return None if self.failed else [episode.total or 0.0 for episode in self.episodes]
+
+    @property
+    def mean(self) -> float | None:
+        return None if self.returns is None else fmean(self.returns)
+
+    @classmethod
+    def from_dict(cls, row: Mapping[str, Any]) -> "Played":
+        return cls([Episode(**episode) for episode in row["episodes"]], row["output"])
+
+
+async def play(
+    sandbox: Sandbox,
+    environment: Environment,
+    files: Files | None,
+    pool: Pool,
+    cases: Sequence[int] | None = None,
+    record: Path | None = None,
+) -> Played:
+    """Play these cases of the pool, or all. Without `files`, actions are random. Only training leaves feedback."""
+    chosen = list(enumerate(seeds(pool) if cases is None else [seeds(pool)[case] for case in cases]))
+    shares = [dict(chosen[first :: sandbox.workers]) for first in range(min(sandbox.workers, len(chosen)))]
+    seconds = sandbox.limits.timeout or _EPISODE_SECONDS
+    settings = {"env_id": environment.id, "max_steps": environment.meta["max_episode_steps"], "seconds": seconds}
+    settings |= {"at_random": files is None, "glimpse": pool == "training", "record": record}
+    adapter, judge = {ADAPTER: f"from {player.__name__} import serve"}, Path(__file__).with_name("episodes.py")
+    confined = World((*World().preload, player.__name__), hidden=environment.simulators)
+    simulator = World((*environment.modules, f"{__package__}.{judge.stem}"), trusted=True)
+
+    async def play_share(share: dict[int, int]) -> Played:
+        timeout = len(share) * (seconds + _SLACK_SECONDS)
+        policy, judged = await sandbox.converse(
+            (sandbox.job(adapter, "serve", timeout, [files or {}, environment.meta]), confined),
+            (sandbox.job({}, "", timeout, [settings | {"seeds": share}], judge), simulator),
+        )
+        if judged.error is not None:
+            raise UserError(f"the simulator of {environment.id} failed: {judged.error}")
+        episodes = [Episode(**episode) for episode in judged.value]
+        unplayed = [Episode(index, error="not played, since an earlier episode failed") for index in share]
+        return Played([*episodes, *unplayed[len(episodes) :]], policy.output)
+
+    parts = await asyncio.gather(*map(play_share, shares))
+    episodes = sorted((episode for part in parts for episode in part.episodes), key=lambda episode: episode.index)
+    return Played(episodes, parts[0].output if pool == "training" else "")

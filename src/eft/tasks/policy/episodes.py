@@ -1,0 +1,109 @@
+"""The environment's side of an episode. It holds the simulator and the seeds, and runs none of the policy's code."""
+
+import math
+import os
+import signal
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import gymnasium
+import msgpack
+
+from eft.sandbox.cell import Cell
+from eft.sandbox.job import Invalid
+from eft.tasks.policy import player, trajectories
+from eft.tasks.policy.spaces import repairer
+
+_MAX_ACTION_BYTES = 1 << 20
+_MAX_ERROR_CHARACTERS = 2000
+
+
+class _Lost(BaseException):
+    """The policy has stopped answering, so it plays no further episode."""
+
+
+def judge(
+    cell: Cell,
+    env_id: str,
+    max_steps: int,
+    seeds: Mapping[int, int],
+    seconds: float,
+    at_random: bool,
+    glimpse: bool,
+    record: Path | None,
+) -> list[dict[str, Any]]:
+    """Play the episodes, whose seeds are given by their index. `record` is a folder for whole trajectories."""
+
+    def time_is_up(*_: object) -> NoReturn:
+        raise _Lost(f"timed out after {seconds:g} s")
+
+    os.chdir(cell.scratch)  # MuJoCo logs its warnings to the working folder
+    signal.signal(signal.SIGALRM, time_is_up)
+    ask, episodes = _connect(*cell.job.channel), []
+    for index, seed in seeds.items():
+        episode: dict[str, Any] = {"index": index, "steps": 0, "repaired": 0}
+        steps: list[trajectories.Step] = []
+        episodes.append(episode)
+        # Some simulators keep state through reset(), so each episode gets a new one.
+        with gymnasium.make(env_id, disable_env_checker=True) as env:
+            signal.setitimer(signal.ITIMER_REAL, seconds)
+            try:
+                if not at_random:
+                    ask(index)
+                _play(env, seed, max_steps, None if at_random else ask, episode, steps if glimpse else None)
+            except (Invalid, _Lost) as error:
+                episode |= {"error": str(error)[:_MAX_ERROR_CHARACTERS], "lost": isinstance(error, _Lost)}
+            finally:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+        episode["glimpse"] = trajectories.glimpse(steps)
+        if record:
+            trajectories.write(steps, record, index)
+        if episode.pop("lost", False):
+            break
+    return episodes
+
+
+def _connect(source: int, sink: int) -> Callable[[Any], Any]:
+    pack = msgpack.Packer(default=player.encode).pack
+    pipe = os.fdopen(source, "rb", buffering=0)
+    answers = msgpack.Unpacker(pipe, read_size=player.READ_BYTES, max_buffer_size=_MAX_ACTION_BYTES)
+
+    def ask(message: Any) -> Any:
+        request = pack(message)
+        try:
+            os.write(sink, request)
+            answer = next(answers)
+        except (StopIteration, OSError, ValueError, msgpack.UnpackException):
+            raise _Lost("the program exited, or sent something other than an action") from None
+        if type(answer) is not list or len(answer) != 1:
+            raise Invalid(str(answer))
+        return answer[0]
+
+    return ask
+
+
+def _play(
+    env: Any,
+    seed: int,
+    max_steps: int,
+    ask: Callable[[Any], Any] | None,
+    episode: dict[str, Any],
+    steps: list[trajectories.Step] | None,
+) -> None:
+    """Fill `episode` in. It gets a `total` only if it ends well."""
+    observation, _ = env.reset(seed=seed)
+    env.action_space.seed(seed + 1)  # after the reset, where highway-env builds it anew
+    repair, total, terminated = repairer(env.action_space), 0.0, False
+    for step in range(1, max_steps + 1):
+        action, repaired = repair(ask([observation])) if ask else (env.action_space.sample(), False)
+        following, reward, terminated, truncated, info = env.step(action)
+        if steps is not None:
+            steps.append((observation, action, reward, terminated, truncated, info))
+        observation, total, episode["steps"] = following, total + float(reward), step
+        episode["repaired"] += repaired
+        if terminated or truncated:
+            break
+    if not math.isfinite(total):
+        raise Invalid("the return is not finite")
+    episode |= {"total": total, "terminated": bool(terminated)}
