@@ -1,13 +1,6 @@
 # Who writes the children: a local model, an endpoint, or the scripted mutator.
 model:
   path: null             # a checkpoint folder or hub id
-endpoint:
-  url: null              # any OpenAI-compatible server, such as http://localhost:8000/v1
-  model: null
-  key_env: OPENAI_API_KEY  # the environment variable that holds the key
-  concurrency: 256
-  timeout: 3600          # seconds per request
-  retries: 12            # for a 429, a 5xx or a dropped connection
 scripted: false
 
 # The paper's settings.

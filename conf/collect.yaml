@@ -1,5 +1,6 @@
 defaults:
   - _searching
+  - _endpoint
   - _tasks
   - _sandbox
   - _self_

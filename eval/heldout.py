@@ -4,7 +4,7 @@ from eft.cli import run_stage
 from eft.config import Searching
 from eft.errors import UserError
 from eft.mutators import search
-from eft.terminal import say, show_table
+from eft.terminal import say, show_outcomes
 
 
 def main(config: Searching) -> None:
@@ -13,10 +13,7 @@ def main(config: Searching) -> None:
     results = search("eval", config)
     if config.dry_run:
         return
-    show_table(
-        ["task", "seed", "start", "best", "Imp", "NC", "Reg", "invalid"],
-        [(r["task"], r["seed"], f"{r['initial']:.6g}", f"{r['best']:.6g}", *r["outcomes"].values()) for r in results],
-    )
+    show_outcomes(results)
     say(f"Wrote {config.out}")
 
 

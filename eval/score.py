@@ -5,9 +5,8 @@ import json
 
 from eft.cli import run_stage
 from eft.config import Limits, TaskSources, UserPath
-from eft.errors import UserError
 from eft.sandbox.client import Sandbox
-from eft.tasks.suites import resolve
+from eft.tasks.suites import resolve_one
 from eft.tasks.task import Evaluation
 
 
@@ -18,9 +17,7 @@ class Config(TaskSources):
 
 
 def main(config: Config) -> None:
-    task, *others = resolve([config.task], config)
-    if others:
-        raise UserError(f"task={config.task} names {len(others) + 1} tasks; score takes one")
+    task = resolve_one(config.task, config)
     code = config.program.read_text(encoding="utf-8-sig", errors="replace") if config.program else task.program
 
     async def evaluate() -> Evaluation:

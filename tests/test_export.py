@@ -1,8 +1,10 @@
+import asyncio
 import shutil
 import subprocess
 import sys
 from http.client import HTTPConnection
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -10,11 +12,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
 
+from eft.cli import load_config
+from eft.config import Searching
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.search.mutator import Request
 from eft.training.chat import load_tokenizer
-from eft.training.generation import Generator
+from eft.training.generation import LocalMutator
 from eft.training.models import load_model
 from eft.training.samples import load_samples
 from eft.training.tiny import tiny_folder
@@ -22,6 +26,14 @@ from tests.helpers import contents, entry, free_port, lines, read, run, wait_for
 from tests.training_helpers import steps_of, tiny, weights
 
 IDS = torch.arange(10, 90)[None]
+
+
+def replies(folder, requests, *overrides):
+    async def ask():
+        mutator = LocalMutator(load_config("eval", Searching, overrides), str(folder), SimpleNamespace(running=0))
+        return await asyncio.gather(*map(mutator.reply, requests))
+
+    return asyncio.run(ask())
 
 
 def export(checkpoint, out, *overrides):
@@ -90,7 +102,7 @@ def test_a_tied_sharded_bf16_base_whose_pad_is_its_end_token_learns_to_stop(tmp_
     finch = export(tmp_path / "sft", tmp_path / "finch")
     assert len(list(finch.glob("*.safetensors"))) > 1
     assert {tensor.dtype for tensor in weights(finch).values()} == {torch.bfloat16}
-    (reply,) = Generator(str(finch), 0, 1, 20, None).replies([Request("Improve it.", "Attempt 0", 0, False)])
+    (reply,) = replies(finch, [Request("Improve it.", "Attempt 0", 0, False)], "temperature=0", "max_new_tokens=20")
     assert (reply.content, reply.finish_reason) == ("return value", "stop")
 
 
@@ -155,10 +167,10 @@ def test_held_out_tasks_in_the_data_are_named_by_the_checkpoint_and_every_report
 
 def test_a_reply_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
     monkeypatch.setattr("eft.training.hardware.has_fast_bf16", lambda: False)
-    generator = Generator(str(tiny_folder()), 0.05, 0.95, 12, thinking=False)
+    sampling = ["temperature=0.05", "max_new_tokens=12", "thinking=false"]
     requests = [Request("S", "word " * length, seed, False) for length, seed in ((3, 1), (3, 2), (90, 3))]
-    together = generator.replies(requests)
-    assert together == [generator.replies([request])[0] for request in requests]
+    together = replies(tiny_folder(), requests, *sampling)
+    assert together == [replies(tiny_folder(), [request], *sampling)[0] for request in requests]
     assert together[0].content != together[1].content
 
 
@@ -191,6 +203,6 @@ def test_the_http_client_works_against_transformers_serve(trained, tmp_path):
     finally:
         server.kill()
         server.wait()
-    replies = [row["reply"] for row in lines(tmp_path / "tammes_14/seed-0/transitions.jsonl")]
-    assert [(reply["finish_reason"], reply["completion_tokens"]) for reply in replies] == [("length", 6)] * 2
+    served = [row["reply"] for row in lines(tmp_path / "tammes_14/seed-0/transitions.jsonl")]
+    assert [(reply["finish_reason"], reply["completion_tokens"]) for reply in served] == [("length", 6)] * 2
     assert read(tmp_path / "results.json")["model"]["name"] == "Finch-tiny"

@@ -1,6 +1,7 @@
 """Model folders: finding one, hashing its weights, and the record of what it was trained on."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,21 @@ class Provenance:
         if fields.pop("format") > FORMAT:
             raise UserError(f"{folder} was written by a newer eft")
         return cls(**fields)
+
+    @classmethod
+    def of(cls, folder: Path, weights: str, name: str) -> "Provenance":
+        """That of the `weights` in `folder`, or a new one under `name` if we did not train them."""
+        return cls.read(folder) or cls(name, str(folder) if Path(weights).expanduser().exists() else weights)
+
+    def after(self, stage: dict[str, Any], tasks: Iterable[str], held_out: Iterable[str]) -> "Provenance":
+        suffix = "" if stage["stage"] == "sft" else f"-{stage['stage'].upper()}"
+        return replace(
+            self,
+            name=self.name.removesuffix(suffix) + suffix,
+            stages=[*self.stages, stage],
+            tasks=sorted({*self.tasks, *tasks}),
+            held_out_included=sorted({*self.held_out_included, *held_out}),
+        )
 
     def write(self, folder: Path) -> None:
         write_json(folder / PROVENANCE, {"format": FORMAT, **asdict(self)})

@@ -25,6 +25,7 @@ STAGES = {
     "show": ("data_prep/show.py", "Print a sample as the model sees it, or the dropped rows"),
     "sft": ("train/sft.py", "Fine-tune on the improving samples"),
     "kto": ("train/kto.py", "Continue with KTO on improving and regressing samples"),
+    "ttrl": ("train/ttrl.py", "Search one task while the model goes on learning"),
     "export": ("train/export.py", "Write a checkpoint in its base model's layout"),
     "eval": ("eval/heldout.py", "Search on held-out tasks"),
     "policy": ("eval/policy.py", "Evolve control policies under EvoPolicyGym's episode budget"),
@@ -73,9 +74,10 @@ def load_config(stage: str, schema: type[Config], overrides: Sequence[str]) -> C
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         reason = problem["msg"].removeprefix("Value error, ")
+        about_a_group = problem["type"] == "value_error" and isinstance(problem["input"], dict)
         if problem["type"] == "extra_forbidden":
             reason = "unknown key"
-        raise UserError(f"{key}={problem['input']}: {reason}" if key else reason) from None
+        raise UserError(f"{key}={problem['input']}: {reason}" if key and not about_a_group else reason) from None
 
 
 def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:

@@ -12,6 +12,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    computed_field,
     model_validator,
 )
 
@@ -86,6 +87,12 @@ class Endpoint(Settings):
     timeout: PositiveFloat
     retries: NonNegativeInt
 
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if bool(self.url) != bool(self.model):
+            raise ValueError("endpoint.url and endpoint.model go together; set both")
+        return self
+
 
 class Limits(Settings):
     confine: bool = True
@@ -140,8 +147,6 @@ class Searching(TaskSources):
 
     @model_validator(mode="after")
     def _one_mutator(self) -> Self:
-        if bool(self.endpoint.url) != bool(self.endpoint.model):
-            raise ValueError("endpoint.url and endpoint.model go together; set both")
         if bool(self.weights) + bool(self.endpoint.url) + self.scripted > 1:
             raise ValueError("choose one of model, endpoint and scripted")
         return self
@@ -160,3 +165,44 @@ class PolicySearching(Searching):
         if self.has_mutator + bool(self.program) + bool(self.agent) != 1:
             raise ValueError("set one of model.path=, endpoint.url=, scripted=true, agent= and program=")
         return self
+
+
+class Puct(Settings):
+    c: NonNegativeFloat
+    children: PositiveInt  # kept per parent
+    states: PositiveInt  # kept in all
+
+
+class TestTimeRL(TaskSources):
+    task: str
+    model: Model
+    out: UserPath
+    seeds: PositiveInt
+    learn: bool
+    steps: PositiveInt
+    parents: PositiveInt
+    rollouts: Annotated[int, Field(ge=3)]  # with two, the better one's advantage is infinite
+    temperature: PositiveFloat
+    max_new_tokens: PositiveInt
+    puct: Puct
+    kl: NonNegativeFloat
+    learning_rate: PositiveFloat
+    adam_betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]]
+    lora: Lora
+    lora_head: bool
+    thinking: bool | None
+    serve: Literal["auto", "vllm", "local"]
+    vllm_memory: Annotated[float, Field(gt=0, lt=1)]
+    generation_batch: PositiveInt
+    micro_batch_tokens: PositiveInt | None
+    recompute: Literal["auto", "all", "none"]
+    dry_run: bool
+    endpoint: Endpoint
+    search: Search
+    sandbox: Limits
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def iterations(self) -> int:
+        """Attempts per seed, by which a report compares it with any other search."""
+        return self.steps * self.parents * self.rollouts

@@ -21,7 +21,7 @@ def supervised(
         process = subprocess.Popen(
             command,
             cwd=folder,
-            env={**os.environ, **variables},
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=file,

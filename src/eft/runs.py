@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -165,6 +166,13 @@ def recover_lines(path: Path) -> list[Any]:
         except ValueError as error:
             raise UserError(f"{path}, line {number} is damaged: {error}") from None
     return rows
+
+
+def keep_lines(path: Path, count: int) -> None:
+    """Cut the file off after its first lines."""
+    if path.exists():
+        with path.open("rb") as file:
+            os.truncate(path, sum(map(len, islice(file, count))))
 
 
 def digest(*values: object) -> str:

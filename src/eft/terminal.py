@@ -2,10 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import monotonic
-from typing import Protocol
+from typing import Any, Protocol
 
 from rich import box
 from rich.console import Console
@@ -45,6 +45,13 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     if not out.is_terminal:
         out.width = _UNWRAPPED
     out.print(table)
+
+
+def show_outcomes(results: Sequence[Mapping[str, Any]]) -> None:
+    show_table(
+        ["task", "seed", "start", "best", "Imp", "NC", "Reg", "invalid"],
+        [(r["task"], r["seed"], f"{r['initial']:.6g}", f"{r['best']:.6g}", *r["outcomes"].values()) for r in results],
+    )
 
 
 class Advance(Protocol):

@@ -23,6 +23,8 @@ def write_report(
     folder: Path, report: Mapping[str, Any], runs: Sequence[Evaluated], scaling: Mapping[str, int]
 ) -> None:
     drawn = {"curves": ("Best so far, with 95% bands", figures.curves(runs, report["tasks"]))}
+    if all(run.stage == "ttrl" for run in runs):
+        drawn["rewards"] = ("Mean reward of a step's rollouts, with 95% bands", figures.rewards(runs, report["tasks"]))
     if "leaderboard" in report:
         drawn["timeline"] = ("Submissions, by kind of edit", figures.timeline(runs, report["tasks"]))
     if report["comparisons"] and report["comparisons"][0]["gains"]:

@@ -16,8 +16,8 @@ from eft.tasks.task import Evaluation
 
 # What must be equal for two runs to be compared, by the stage that wrote them.
 _ATTEMPTS = ("iterations", "max_new_tokens")
-_BUDGETS = {"eval": _ATTEMPTS, "collect": _ATTEMPTS, "policy": ("budget",)}
-_CONDITIONS = ("temperature", "top_p", "search", "sandbox")
+_BUDGETS = {"eval": _ATTEMPTS, "collect": _ATTEMPTS, "ttrl": _ATTEMPTS, "policy": ("budget",)}
+_CONDITIONS = ("temperature", "top_p", "search", "sandbox", "parents", "rollouts", "puct")
 _MAX_DIFF_LINES = 200
 
 
@@ -87,7 +87,7 @@ def comparable_tasks(runs: Sequence[Evaluated]) -> tuple[list[str], list[str]]:
         for task in tasks:
             if run.tasks[task]["version"] != base.tasks[task]["version"]:
                 raise UserError(f"{pair} ran different versions of {task}; evaluate both on the same one")
-        if differing := [key for key in _CONDITIONS if run.config[key] != base.config[key]]:
+        if differing := [key for key in _CONDITIONS if run.config.get(key) != base.config.get(key)]:
             notes.append(f"{pair} differ in {', '.join(differing)} as well as in the model.")
     if left_out := sorted({task for run in runs for task in run.tasks} - set(tasks)):
         notes.append(f"Left out, since not every run has them: {', '.join(left_out)}.")

@@ -3,7 +3,7 @@
 import base64
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,20 +39,32 @@ matplotlib.rcParams.update(
 
 
 def curves(runs: Sequence[Evaluated], tasks: Mapping[str, Any]) -> Figure:
-    (figure, panels), policies = _panels(tasks), runs[0].stage == "policy"
+    if runs[0].stage == "policy":  # the first validation return comes with the first submission
+        return _bands(runs, tasks, lambda search: [None, *search["curve"]], "episodes", "best validation so far")
+    return _bands(runs, tasks, lambda search: [search["initial"], *search["curve"]], "attempts", "best so far")
+
+
+def rewards(runs: Sequence[Evaluated], tasks: Mapping[str, Any]) -> Figure:
+    """A step's value spans the interval that ends at its number."""
+    return _bands(
+        runs, tasks, lambda search: [*search["mean_rewards"], search["mean_rewards"][-1]], "step", "mean reward"
+    )
+
+
+def _bands(
+    runs: Sequence[Evaluated], tasks: Mapping[str, Any], series: Callable[[Any], list[Any]], x: str, y: str
+) -> Figure:
+    figure, panels = _panels(tasks)
     for axes, name in zip(panels, tasks, strict=True):
         lines = []
         for run in runs:
-            # A policy's curve is of validation returns, which start with its first submission.
-            rows = [[None if policies else each["initial"], *each["curve"]] for each in run.searches(name)]
-            values = np.array(rows, dtype=float)
-            attempts, centre, margin = (np.arange(values.shape[1]), values.mean(axis=0), intervals.margin(values))
-            lines += axes.step(attempts, centre, where="post")
-            axes.fill_between(attempts, centre - margin, centre + margin, step="post", alpha=0.12, linewidth=0)
-        axes.set(xlabel="episodes" if policies else "attempts", ylabel="best " + "validation " * policies + "so far")
-    figure.legend(
-        lines, [run.label for run in runs], loc="outside upper center", ncols=min(len(runs), 4), frameon=False
-    )
+            values = np.array([series(search) for search in run.searches(name)], dtype=float)
+            places, centre, margin = np.arange(values.shape[1]), values.mean(axis=0), intervals.margin(values)
+            lines += axes.step(places, centre, where="post")
+            axes.fill_between(places, centre - margin, centre + margin, step="post", alpha=0.12, linewidth=0)
+        axes.set(xlabel=x, ylabel=y)
+    labels = [run.label for run in runs]
+    figure.legend(lines, labels, loc="outside upper center", ncols=min(len(runs), 4), frameon=False)
     return figure
 
 

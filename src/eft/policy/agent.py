@@ -37,7 +37,10 @@ async def run_agent(ledger: Ledger, command: list[str], timeout: float | None) -
     if closed.exists() or not ledger.left:
         return
     deadline = time.monotonic() + (timeout or math.inf)
-    with serving(workspace) as server, supervised(command, log, server.variables, workspace.folder) as agent:
+    with (
+        serving(workspace) as server,
+        supervised(command, log, os.environ | server.variables, workspace.folder) as agent,
+    ):
         while (status := agent.poll()) is None and time.monotonic() < deadline and not server.failure:
             if not ledger.left:
                 deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)

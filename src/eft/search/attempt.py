@@ -13,6 +13,7 @@ from openevolve.prompt.sampler import PromptSampler
 from eft.config import Search
 from eft.prompts import BadReply, apply_reply
 from eft.records import Reply, Transition
+from eft.runs import digest
 from eft.tasks.task import Evaluation, Task
 
 _TEMPLATES = {"openevolve": None, "short": str(Path(__file__).parent / "templates" / "short")}
@@ -85,6 +86,10 @@ class Attempts:
                 feature_dimensions=DatabaseConfig().feature_dimensions,
             )
         return Proposal(iteration, parent, parent_id, rewrite, prompt["system"], prompt["user"])
+
+    def seed(self, iteration: int) -> int:
+        """For sampling the attempt's reply."""
+        return int(digest(self.run, iteration), 16) % 2**31
 
     def child(self, proposal: Proposal, reply: Reply) -> tuple[str, str]:
         """Its code, and a summary of the change."""

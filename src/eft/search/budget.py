@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from eft.config import Searching
+from eft.config import Searching, TestTimeRL
 from eft.errors import UserError
 from eft.records import Reply
 from eft.search.mutator import Mutator, Request
@@ -15,7 +15,7 @@ _PAPERS_REPLY_TOKENS = 6865
 _CHAT_TEMPLATE_TOKENS = 32
 
 
-def estimate(config: Searching, tasks: Sequence[Task]) -> str:
+def estimate(config: Searching | TestTimeRL, tasks: Sequence[Task]) -> str:
     search, each = config.search, config.seeds * config.iterations
     shown = 1 + (search.top_programs + 2 * search.diverse_programs if search.templates == "openevolve" else 0)
     text = sum(len(task.statement) + shown * len(task.program) for task in tasks) / _CHARACTERS_PER_TOKEN

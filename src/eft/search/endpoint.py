@@ -1,11 +1,13 @@
 """Replies from any OpenAI-compatible server."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import openai
 
-from eft.config import Searching
+from eft.config import Endpoint, Searching
 from eft.errors import UserError, first_line
 from eft.records import Reply
 from eft.search.mutator import Request
@@ -14,33 +16,54 @@ _CHECK_SECONDS = 10
 _TOO_LONG = ("context length", "context_length", "context window", "maximum model length", "max_model_len")
 
 
-class EndpointMutator:
-    def __init__(self, config: Searching, url: str, model: str, key: str) -> None:
-        self._config, self._model, endpoint = config, model, config.endpoint
-        self._key = key
-        self._slots = asyncio.Semaphore(endpoint.concurrency)
+class Connection:
+    def __init__(self, endpoint: Endpoint, url: str, model: str, key: str) -> None:
+        self.model, self._key, self._key_env = model, key, endpoint.key_env
+        self.slots = asyncio.Semaphore(endpoint.concurrency)
         # The client repeats a 429, a 5xx or a dropped connection, backing off and honouring Retry-After.
         self.client = openai.AsyncOpenAI(
-            base_url=url, api_key=self._key or "unset", timeout=endpoint.timeout, max_retries=endpoint.retries
+            base_url=url, api_key=key or "unset", timeout=endpoint.timeout, max_retries=endpoint.retries
         )
 
-    async def check(self) -> None:
-        """Stop at once if nothing answers, where a request would spend minutes on retries."""
+    def failure(self, error: openai.APIError) -> UserError:
+        url, detail = self.client.base_url, first_line(error)[:300]
+        if self._key:
+            detail = detail.replace(self._key, "***")
+        if isinstance(error, openai.APIConnectionError):
+            return UserError(f"cannot reach {url} ({detail}); start the server or correct endpoint.url")
+        if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
+            return UserError(f"{url} refused the key ({detail}); set ${self._key_env}")
+        if isinstance(error, openai.NotFoundError):
+            return UserError(f"{url} has no model {self.model!r} ({detail}); check endpoint.model and endpoint.url")
+        return UserError(f"{url} failed ({detail}); no attempt was spent, and the same command resumes")
+
+
+@asynccontextmanager
+async def connect(endpoint: Endpoint, url: str, model: str, key: str) -> AsyncIterator[Connection]:
+    """Stops at once if nothing answers, where a request would spend minutes on retries."""
+    server = Connection(endpoint, url, model, key)
+    async with server.client as client:
         try:
-            await self.client.with_options(max_retries=0, timeout=_CHECK_SECONDS).get("/models", cast_to=str)
+            await client.with_options(max_retries=0, timeout=_CHECK_SECONDS).get("/models", cast_to=str)
         except openai.APIConnectionError as error:
-            raise self._stop(error) from None
+            raise server.failure(error) from None
         except openai.APIStatusError:
             pass  # something answers, and not every server lists its models
+        yield server
+
+
+class EndpointMutator:
+    def __init__(self, config: Searching, server: Connection) -> None:
+        self._config, self._server = config, server
 
     async def reply(self, request: Request) -> Reply:
         # If the prompt and the longest reply do not fit the context together, the reply gets what is left.
-        async with self._slots:
+        async with self._server.slots:
             response = await self._ask(request, self._config.max_new_tokens) or await self._ask(request, openai.omit)
         if response is None:
             return Reply("", finish_reason="prompt_too_long")
         if not getattr(response, "choices", None):
-            raise UserError(f"{self.client.base_url} did not answer with a chat completion; check endpoint.url")
+            raise UserError(f"{self._server.client.base_url} did not answer with a chat completion; check endpoint.url")
         choice, usage = response.choices[0], response.usage
         extra = choice.message.model_extra or {}
         texts = choice.message.content or "", extra.get("reasoning") or extra.get("reasoning_content") or ""
@@ -54,8 +77,8 @@ class EndpointMutator:
         messages: Any = request.messages
         thinking = {"chat_template_kwargs": {"enable_thinking": config.thinking}}
         try:
-            return await self.client.chat.completions.create(
-                model=self._model,
+            return await self._server.client.chat.completions.create(
+                model=self._server.model,
                 messages=messages,
                 temperature=config.temperature,
                 top_p=config.top_p,
@@ -66,16 +89,4 @@ class EndpointMutator:
         except openai.APIError as error:
             if isinstance(error, openai.BadRequestError) and any(words in str(error).lower() for words in _TOO_LONG):
                 return None
-            raise self._stop(error) from None
-
-    def _stop(self, error: openai.APIError) -> UserError:
-        url, detail = self.client.base_url, first_line(error)[:300]
-        if self._key:
-            detail = detail.replace(self._key, "***")
-        if isinstance(error, openai.APIConnectionError):
-            return UserError(f"cannot reach {url} ({detail}); start the server or correct endpoint.url")
-        if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
-            return UserError(f"{url} refused the key ({detail}); set ${self._config.endpoint.key_env}")
-        if isinstance(error, openai.NotFoundError):
-            return UserError(f"{url} has no model {self._model!r} ({detail}); check endpoint.model and endpoint.url")
-        return UserError(f"{url} failed ({detail}); no attempt was spent, and the same command resumes")
+            raise self._server.failure(error) from None

@@ -10,7 +10,6 @@ from eft.config import Searching
 from eft.errors import UserError
 from eft.prompts import normalise
 from eft.records import Reply, Transition
-from eft.runs import digest
 from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts, Proposal
 from eft.search.budget import Capped, prompt_bound
@@ -77,7 +76,7 @@ class SearchLoop:
     async def _reply(self, proposal: Proposal, mutator: Mutator) -> Reply:
         if proposal.iteration in self.journal.replies:
             return self.journal.replies.pop(proposal.iteration)
-        seed = int(digest(self._attempts.run, proposal.iteration), 16) % 2**31
+        seed = self._attempts.seed(proposal.iteration)
         reply = await mutator.reply(Request(proposal.system, proposal.user, seed, proposal.rewrite))
         if reply.finish_reason == "prompt_too_long" and proposal.iteration == 1:
             raise UserError(f"even the first prompt of {self.task.name} exceeds the model's context; try search=short")

@@ -7,7 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
-from eft.config import Searching
+from eft.config import Searching, TestTimeRL
 from eft.errors import UserError
 from eft.records import Transition
 from eft.runs import FORMAT, open_run, read_json, write_json
@@ -25,7 +25,7 @@ Start = Callable[[], None]  # ties the folder to the config; call it before writ
 # Settings that cannot change a result. A restarted server may come back at another address.
 _FREE_TO_CHANGE: Any = {
     **dict.fromkeys(("out", "generation_batch", "serve", "token_cap", "dry_run", "task_data", "upstream"), True),
-    **dict.fromkeys(("agent_timeout", "agents_at_once", "micro_batch_tokens", "recompute"), True),
+    **dict.fromkeys(("agent_timeout", "agents_at_once", "micro_batch_tokens", "recompute", "vllm_memory"), True),
     "endpoint": {"url", "key_env", "concurrency", "timeout", "retries"},
     "sandbox": {"workers"},
 }
@@ -33,7 +33,7 @@ _FREE_TO_CHANGE: Any = {
 
 def with_results(
     stage: str,
-    config: Any,
+    config: Searching | TestTimeRL,
     tasks: Sequence[Task],
     model: Mapping[str, Any],
     work: Callable[[Start], Coroutine[Any, Any, Results]],

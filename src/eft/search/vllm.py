@@ -3,11 +3,12 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -19,6 +20,8 @@ from eft.terminal import say
 
 SERVED_NAME = "eft"
 _START_SECONDS = 1800
+# With these, vLLM's own process group would try to join that of the training ranks.
+_OF_A_LAUNCHER = re.compile(r"TORCHELASTIC_|MASTER_|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)$")
 
 
 def executable() -> str | None:
@@ -49,17 +52,19 @@ def serve_command(folder: Path, thinking: bool | None = None) -> list[str]:
 
 
 @asynccontextmanager
-async def serving(folder: Path, key: str, log: Path) -> AsyncIterator[str]:
-    """Start one replica per GPU on loopback, and yield their URL. We split off the reasoning ourselves."""
+async def serving(folder: Path, log: Path, options: Sequence[str], variables: Mapping[str, str]) -> AsyncIterator[str]:
+    """Start a server on loopback, and yield its URL. We split off the reasoning ourselves."""
     if not (vllm := executable()):
         raise UserError('vLLM is not installed; pip install ".[vllm]", or set serve=local')
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [vllm, *serve_command(folder)[1:], "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--served-model-name", SERVED_NAME, "--data-parallel-size", str(max(gpu_count(), 1))]
+    command += ["--served-model-name", SERVED_NAME, *options]
     command += ["--generation-config", "vllm"]  # else the checkpoint's top-k and penalties would apply
     say(f"Starting vLLM; its log is {log}")
-    with supervised(command, log, {"VLLM_API_KEY": key}) as server:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    inherited = {name: value for name, value in os.environ.items() if not _OF_A_LAUNCHER.match(name)}
+    with supervised(command, log, {**inherited, **variables}) as server:
         await _wait_until_healthy(server, port, log)
         yield f"http://127.0.0.1:{port}/v1"
 

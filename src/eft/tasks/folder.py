@@ -16,6 +16,7 @@ from pydantic import Field, PositiveFloat, ValidationError
 from eft.config import Settings
 from eft.errors import UserError, first_problem
 from eft.runs import digest, digest_files
+from eft.sandbox.candidate import describe
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks import cpp
@@ -80,6 +81,7 @@ class Family(Settings):
             best_known=variant.best_known,
             version=digest(rules, statement, program, digest_files(self.folder.glob("*.py")), digest_files(files))[:12],
             evaluate=scorer.evaluate,
+            timed=self.timed,
         )
 
     def _fill(self, text: str, variant: Variant, files: Sequence[Path]) -> str:
@@ -138,5 +140,6 @@ class _Scorer:
                 return Evaluation.valid(
                     float(value), float(ratio if family.direction == "maximize" else 1 / ratio), drawing
                 )
-        except Invalid as error:
-            return Evaluation.invalid(str(error))
+        except Exception as error:  # a verifier need not foresee every shape of answer
+            reason = describe(error, "verifier.py")
+            return Evaluation.invalid(reason if isinstance(error, Invalid) else f"the verifier raised {reason}")

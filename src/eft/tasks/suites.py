@@ -58,6 +58,13 @@ def resolve(names: Sequence[str], sources: TaskSources) -> list[Task]:
     return list(tasks.values())
 
 
+def resolve_one(name: str, sources: TaskSources) -> Task:
+    task, *others = resolve([name], sources)
+    if others:
+        raise UserError(f"task={name} names {len(others) + 1} tasks; choose one")
+    return task
+
+
 def _find(name: str, sources: TaskSources) -> Sequence[Task | tuple[str, Family]]:
     folder = Path(name).expanduser()
     if name in built_in():

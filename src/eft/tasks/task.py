@@ -61,6 +61,7 @@ class Task:
     version: str  # a hash of everything above and of the verifier
     evaluate: Callable[[str, Sandbox], Awaitable[Evaluation]]
     third_party: bool = False  # scored by an evaluator that is not ours
+    timed: bool = False  # its score depends on speed
     environment: Environment | None = None  # for a task whose program is a policy
 
     def describe(self) -> dict[str, Any]:

@@ -50,6 +50,11 @@ def overlay(checkpoint: Path, base: Path, out: Path) -> None:
     trained, tied = _Tensors(full), AutoConfig.from_pretrained(full).get_text_config().tie_word_embeddings
     if homeless := trained.places.keys() - _Tensors(base).places.keys() - ({_HEAD} if tied else set()):
         raise UserError(f"{base} is not the base of {checkpoint}: it has no tensor {min(homeless)}")
+    if tied and any(_Tensors(adapter).get("lm_head.lora_A.weight") is not None for adapter in adapters):
+        raise UserError(
+            f"{checkpoint} adapts a head that {base} ties to its embedding, so the two cannot be merged in that "
+            "layout; serve it as an adapter, or train it with lora_head=false"
+        )
     shards = sorted(base.glob("*.safetensors"))
     with progress("Exporting", len(shards)) as advance:
         for shard in shards:

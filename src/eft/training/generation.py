@@ -1,10 +1,13 @@
 """Replies from a checkpoint in this process, generated in batches."""
 
 import asyncio
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import GenerationConfig, LogitsProcessorList, TopPLogitsWarper
+from transformers import TopPLogitsWarper
 
 from eft.config import Searching
 from eft.prompts import OPEN_THINK
@@ -18,66 +21,137 @@ from eft.training.models import load_model, model_folder
 _QUIET_SECONDS = 0.02
 
 
-class Generator:
+@dataclass(frozen=True)
+class Prompt:
+    tokens: tuple[int, ...]
+    room: int  # for the reply, in tokens; none if the prompt fills the context
+    thinking: bool  # it has opened the think block
+
+
+@dataclass(frozen=True)
+class Completion:
+    tokens: list[int] = field(default_factory=list)  # with the one that ends the turn
+    log_probs: list[float] = field(default_factory=list)  # under the distribution that each was drawn from
+
+
+class Chat:
+    """Between a search's text and one model's tokens."""
+
     def __init__(
-        self, weights: str, temperature: float, top_p: float, max_new_tokens: int, thinking: bool | None
-    ) -> None:
-        folder = model_folder(weights)
-        self._temperature, self._top_p = temperature, TopPLogitsWarper(top_p)
-        self._max_new_tokens, self._thinking = max_new_tokens, thinking
-        self._tokenizer = load_tokenizer(folder)
-        dtype = torch.bfloat16 if hardware.has_fast_bf16() else torch.float32
-        self._model = load_model(folder, dtype).to(hardware.device()).eval()
-        self._stops = stop_tokens(self._tokenizer, self._model.generation_config.eos_token_id)
-        # The checkpoint's own penalties and top-k would make two models' sampling differ.
-        self._model.generation_config = GenerationConfig(eos_token_id=self._stops, pad_token_id=self._stops[0])
+        self, folder: Path, model: Any, max_new_tokens: int, thinking: bool | None, context: int | None = None
+    ):
+        self._tokenizer, self._max_new_tokens, self._thinking = load_tokenizer(folder), max_new_tokens, thinking
+        self.context: int = min(filter(None, [context, model.config.max_position_embeddings]))
+        self.stops = stop_tokens(self._tokenizer, model.generation_config.eos_token_id)
 
-    def replies(self, requests: list[Request]) -> list[Reply]:
-        texts = [generation_prompt(self._tokenizer, request.messages, self._thinking) for request in requests]
-        prompts = self._tokenizer(texts, add_special_tokens=False)["input_ids"]
-        context = self._model.config.max_position_embeddings
-        fitting = [row for row, prompt in enumerate(prompts) if len(prompt) < context]
-        replies = [Reply("", finish_reason="prompt_too_long", prompt_tokens=len(prompt)) for prompt in prompts]
-        if fitting:
-            room = min(self._max_new_tokens, context - max(len(prompts[row]) for row in fitting))
-            outputs = self._generate([prompts[row] for row in fitting], [requests[row].seed for row in fitting], room)
-            for row, tokens in zip(fitting, outputs, strict=True):
-                replies[row] = self._reply(texts[row], len(prompts[row]), tokens)
-        return replies
+    def prompt(self, request: Request) -> Prompt:
+        text = generation_prompt(self._tokenizer, request.messages, self._thinking)
+        tokens = self._tokenizer.encode(text, add_special_tokens=False)
+        room = max(min(self._max_new_tokens, self.context - len(tokens)), 0)
+        return Prompt(tuple(tokens), room, text.rstrip().endswith(OPEN_THINK))
 
-    def _generate(self, prompts: list[list[int]], seeds: list[int], max_new_tokens: int) -> list[list[int]]:
-        width, device = max(map(len, prompts)), hardware.device()
-        ids = torch.tensor([[self._stops[0]] * (width - len(prompt)) + prompt for prompt in prompts], device=device)
-        mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts], device=device)
-        streams = [torch.Generator().manual_seed(seed) for seed in seeds]
+    def reply(self, prompt: Prompt, completion: Completion) -> Reply:
+        tokens = completion.tokens
+        if not tokens:
+            return Reply("", finish_reason="prompt_too_long", prompt_tokens=len(prompt.tokens))
+        stopped = tokens[-1] in self.stops
+        text = OPEN_THINK * prompt.thinking + self._tokenizer.decode(tokens[: len(tokens) - stopped])
+        return Reply(text, "", "stop" if stopped else "length", len(prompt.tokens), len(tokens))
 
-        def sample(previous: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            """Draw each row's token from its own stream, and leave only that for the greedy search to take."""
-            cumulative = self._top_p(previous, scores / self._temperature).softmax(-1).cumsum(-1)
-            draws = torch.stack([1 - torch.rand(1, generator=stream) for stream in streams]).to(device)
-            tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
-            return torch.zeros_like(scores).scatter_(1, tokens, 1.0)
 
-        processors = LogitsProcessorList([sample] if self._temperature else [])
-        output: Any = self._model.generate(
-            ids, attention_mask=mask, max_new_tokens=max_new_tokens, logits_processor=processors, use_cache=True
+class Generator:
+    """Samples with temperature and top-p alone: a checkpoint's own penalties would make two models' draws differ."""
+
+    def __init__(self, model: Any, stops: Sequence[int], temperature: float, top_p: float, batch: int) -> None:
+        self._model, self._stops, self._batch = model, stops, batch
+        self._temperature, self._top_p = temperature, TopPLogitsWarper(top_p) if top_p < 1 else None
+
+    async def complete(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> AsyncIterator[tuple[int, Completion]]:
+        """Each prompt's number and completion, as soon as it ends."""
+        for row in (row for row, prompt in enumerate(prompts) if not prompt.room):
+            yield row, Completion()
+        fitting = [row for row, prompt in enumerate(prompts) if prompt.room]
+        for start in range(0, len(fitting), self._batch):
+            rows = fitting[start : start + self._batch]
+            streams = {row: torch.Generator().manual_seed(seeds[row]) for row in rows}
+            completions, batch = (
+                {row: Completion() for row in rows},
+                _Batch(self._model, [prompts[row] for row in rows]),
+            )
+            while rows:
+                tokens, log_probs = self._draw(batch.logits, [streams[row] for row in rows])
+                going = []
+                for place, (row, token) in enumerate(zip(rows, tokens, strict=True)):
+                    completions[row].tokens.append(token)
+                    completions[row].log_probs.append(log_probs[place])
+                    if token in self._stops or len(completions[row].tokens) == prompts[row].room:
+                        yield row, completions[row]
+                    else:
+                        going.append(place)
+                await asyncio.sleep(0)  # lets the completions so far be scored meanwhile
+                if rows := [rows[place] for place in going]:
+                    batch.advance(tokens, going)
+
+    def _draw(self, logits: torch.Tensor, streams: list[torch.Generator]) -> tuple[list[int], list[float]]:
+        """Each row from its own stream, so that a seed's tokens do not depend on its neighbours."""
+        if not self._temperature:
+            return logits.argmax(-1).tolist(), [0.0] * len(logits)
+        scores = logits.float() / self._temperature
+        chances = (self._top_p(None, scores) if self._top_p else scores).softmax(-1)
+        cumulative = chances.cumsum(-1)
+        draws = torch.stack([1 - torch.rand(1, generator=stream) for stream in streams]).to(logits.device)
+        tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
+        return tokens[:, 0].tolist(), chances.gather(1, tokens)[:, 0].log().tolist()
+
+
+class _Batch:
+    """Rows being generated, padded on the left. A prompt that several of them share is computed once."""
+
+    def __init__(self, model: Any, prompts: Sequence[Prompt]) -> None:
+        distinct = list(dict.fromkeys(prompt.tokens for prompt in prompts))
+        width, device = max(map(len, distinct)), hardware.device()
+        ids = torch.tensor([(0,) * (width - len(tokens)) + tokens for tokens in distinct], device=device)
+        self._mask = torch.tensor(
+            [[0] * (width - len(tokens)) + [1] * len(tokens) for tokens in distinct], device=device
         )
-        return list(output[:, width:].tolist())
+        self._model, self._cache = model, None
+        self._forward(ids)
+        self._select([distinct.index(prompt.tokens) for prompt in prompts])
 
-    def _reply(self, prompt: str, prompt_tokens: int, tokens: list[int]) -> Reply:
-        end = next((place for place, token in enumerate(tokens) if token in self._stops), None)
-        # With thinking on, the prompt has already opened the think block.
-        text = OPEN_THINK * prompt.rstrip().endswith(OPEN_THINK) + self._tokenizer.decode(tokens[:end])
-        reason, used = ("length", len(tokens)) if end is None else ("stop", end + 1)
-        return Reply(text, finish_reason=reason, prompt_tokens=prompt_tokens, completion_tokens=used)
+    def advance(self, tokens: list[int], going: list[int]) -> None:
+        if len(going) < len(tokens):
+            self._select(going)
+        self._mask = torch.nn.functional.pad(self._mask, (0, 1), value=1)
+        self._forward(self._mask.new_tensor([[tokens[place]] for place in going]))
+
+    @torch.no_grad()
+    def _forward(self, ids: torch.Tensor) -> None:
+        positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+        output = self._model(
+            input_ids=ids,
+            attention_mask=self._mask,
+            position_ids=positions,
+            cache=self._cache,
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        self.logits, self._cache = output.logits[:, -1], output.cache
+
+    def _select(self, rows: list[int]) -> None:
+        index = self._mask.new_tensor(rows)
+        self.logits, self._mask = self.logits[index], self._mask[index]
+        assert self._cache is not None
+        self._cache.reorder_cache(index)
 
 
 class LocalMutator:
     """Waits until every search is waiting for it, so that the batches, and with them a seed's replies, repeat."""
 
     def __init__(self, config: Searching, weights: str, sandbox: Sandbox) -> None:
-        self._generator = Generator(weights, config.temperature, config.top_p, config.max_new_tokens, config.thinking)
-        self._batch, self._sandbox = config.generation_batch, sandbox
+        folder, dtype = model_folder(weights), torch.bfloat16 if hardware.has_fast_bf16() else torch.float32
+        model = load_model(folder, dtype).to(hardware.device()).eval()
+        self._chat, self._sandbox = Chat(folder, model, config.max_new_tokens, config.thinking), sandbox
+        self._generator = Generator(model, self._chat.stops, config.temperature, config.top_p, config.generation_batch)
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._round = asyncio.Lock()
 
@@ -96,8 +170,6 @@ class LocalMutator:
             await asyncio.sleep(_QUIET_SECONDS)
         waiting = sorted(self._waiting, key=lambda item: (len(item[0].system + item[0].user), item[0].seed))
         self._waiting = []
-        for start in range(0, len(waiting), self._batch):
-            requests, futures = zip(*waiting[start : start + self._batch], strict=True)
-            replies = await asyncio.to_thread(self._generator.replies, list(requests))
-            for future, reply in zip(futures, replies, strict=True):
-                future.set_result(reply)
+        prompts = [self._chat.prompt(request) for request, _ in waiting]
+        async for row, completion in self._generator.complete(prompts, [request.seed for request, _ in waiting]):
+            waiting[row][1].set_result(self._chat.reply(prompts[row], completion))

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -22,11 +22,10 @@ from eft.training.chat import load_tokenizer, set_default_thinking
 from eft.training.memory import Layout, MemoryPlan, plan_memory
 from eft.training.models import load_model, model_folder
 from eft.training.samples import Samples, load_samples
-from eft.training.schedule import deal, endless_batches, longest_first, padded_size, within_budget
+from eft.training.schedule import MICRO_BATCH_TOKENS, deal, endless_batches, longest_first, padded_size, within_budget
 
 MODEL = "model"
 _H200_BUDGET_GB = 126  # 90% of the card, for planning away from the GPUs
-_MICRO_BATCH_TOKENS = {"cuda": 4096, "cpu": 1024}  # enough to fill a GPU; on the CPU more runs slower
 
 # Settings that cannot change the result, so a run may resume with others.
 _FREE_TO_CHANGE: Any = {
@@ -119,9 +118,7 @@ class Job:
         return model
 
     def provenance(self) -> Provenance:
-        weights = self.config.model.weights
-        start = str(self.folder) if Path(weights).expanduser().exists() else weights
-        before = Provenance.read(self.folder) or Provenance(self.config.model.export_name, start)
+        before = Provenance.of(self.folder, self.config.model.weights, self.config.model.export_name)
         seen = sorted({row for step in self.steps for row in step})
         tasks = sorted(set(self.train.column("task")[seen].tolist()))
         stage = {
@@ -133,15 +130,7 @@ class Job:
             "lora": self.layout.lora is not None,
             "sources": self.data.summary["sources"],
         }
-        suffix = "-KTO" if self.stage == "kto" and not before.name.endswith("-KTO") else ""
-        return Provenance(
-            name=before.name + suffix,
-            base=before.base,
-            thinking=self.train.mostly_thinking,
-            stages=[*before.stages, stage],
-            tasks=sorted({*before.tasks, *tasks}),
-            held_out_included=sorted({*before.held_out_included, *self.data.held_out_among(tasks)}),
-        )
+        return replace(before.after(stage, tasks, self.data.held_out_among(tasks)), thinking=self.train.mostly_thinking)
 
     @contextmanager
     def output(self) -> Iterator[bool]:
@@ -175,7 +164,7 @@ def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
     for_gpus = config.dry_run and config.gpus is not None
     choices = (config.trainer["bf16"], config.model.bf16, for_gpus or hardware.has_fast_bf16())
     bf16 = next(choice for choice in choices if choice is not None)
-    tokens = config.micro_batch_tokens or _MICRO_BATCH_TOKENS["cuda" if for_gpus else hardware.device().type]
+    tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS["cuda" if for_gpus else hardware.device().type]
     layout = Layout(ranks, sharded, offload, bf16, config.lora if config.peft else None, tokens)
     return layout, zero if sharded else None
 

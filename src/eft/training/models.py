@@ -1,18 +1,22 @@
 """Loads a model for training or generation, and gives it a head that scores replies only."""
 
+import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
+from peft.tuners.lora import LoraLayer
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM
 from transformers.utils import logging
 from trl.kernels import ChunkedLogProbFunction
 
-from eft.checkpoints import TINY, layers, locate
+from eft.checkpoints import ADAPTER_CONFIG, TINY, layers, locate
 from eft.config import Lora
 from eft.errors import UserError
+from eft.runs import read_json
 from eft.training import hardware
 from eft.training.tiny import tiny_folder
 
@@ -40,34 +44,59 @@ def load_model(folder: Path, dtype: torch.dtype, lora: Lora | None = None, atten
     if found["missing_keys"]:
         raise UserError(f"{base} lacks weights, such as {min(found['missing_keys'])}")
     if adapters:
+        if "lm_head" in read_json(adapters[0] / ADAPTER_CONFIG)["target_modules"]:
+            # Merged into a head that is tied, the adapter would change the embedding too.
+            head, model.config.tie_word_embeddings = model.get_output_embeddings(), False
+            head.weight = torch.nn.Parameter(head.weight.detach().clone())
         model = PeftModel.from_pretrained(model, adapters[0], is_trainable=lora is not None)
         return model if lora else model.merge_and_unload().requires_grad_()
     return add_adapter(model, lora) if lora else model
 
 
-def add_adapter(model: Any, lora: Lora) -> Any:
-    config = LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules="all-linear", task_type="CAUSAL_LM")
-    return get_peft_model(model, config)
+def add_adapter(model: Any, lora: Lora, head: bool = False) -> Any:
+    """On every linear layer, which for PEFT leaves out the head."""
+    linear = {name.rpartition(".")[2] for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
+    targets = sorted(linear) if head else "all-linear"
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the head is tied, which is no matter
+        return get_peft_model(
+            model, LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=targets, task_type="CAUSAL_LM")
+        )
 
 
 def causal_lm(model: Any) -> Any:
     return model.get_base_model() if isinstance(model, PeftModel) else model
 
 
+def check_logits(model: Any) -> None:
+    if rescaled := [key for key in _LOGIT_RESCALING if getattr(causal_lm(model).config, key, None) not in (None, 1)]:
+        raise UserError(f"models that set {rescaled[0]} are not supported")
+
+
+def token_log_probs(head: Any, hidden: torch.Tensor, targets: torch.Tensor, temperature: float = 1.0) -> torch.Tensor:
+    """In tiles, so that no tokens × vocabulary tensor exists."""
+    weight = head.weight
+    if isinstance(head, LoraLayer) and not head.disable_adapters:
+        # W·h + s·B·A·h is [W, B] times [h, s·A·h].
+        down, up = head.lora_A["default"], head.lora_B["default"]
+        extra = down(hidden.to(down.weight.dtype)) * head.scaling["default"]
+        hidden, weight = (
+            torch.cat([hidden, extra.to(hidden.dtype)], 1),
+            torch.cat([weight, up.weight.to(weight.dtype)], 1),
+        )
+    log_probs: torch.Tensor = ChunkedLogProbFunction.apply(
+        hidden, weight, head.bias, targets, temperature, _VOCABULARY_CHUNK, None, 1.0, ()
+    )[0]
+    return log_probs
+
+
 def score_replies_only(model: Any) -> None:
     """Turn `model(input_ids, in_reply)` into each row's log-probability of its reply.
 
     Rows are padded on the right, which a causal model cannot see, so there is no mask and no state passes
-    between samples. The head runs on reply tokens alone and in tiles: no tokens × vocabulary tensor exists.
+    between samples. The head runs on reply tokens alone.
     """
-    if rescaled := [key for key in _LOGIT_RESCALING if getattr(causal_lm(model).config, key, None) not in (None, 1)]:
-        raise UserError(f"models that set {rescaled[0]} are not supported")
+    check_logits(model)
     backbone, head = causal_lm(model).base_model, causal_lm(model).get_output_embeddings()
-
-    def token_log_probs(hidden: torch.Tensor, targets: torch.Tensor) -> Any:
-        return ChunkedLogProbFunction.apply(
-            hidden, head.weight, head.bias, targets, 1.0, _VOCABULARY_CHUNK, None, 1.0, ()
-        )[0]
 
     def forward(input_ids: torch.Tensor, in_reply: torch.Tensor) -> torch.Tensor:
         hidden = backbone(input_ids=input_ids, use_cache=False).last_hidden_state
@@ -77,7 +106,7 @@ def score_replies_only(model: Any) -> None:
         return total
 
     # Through the head's own call, ZeRO-3 gathers and prefetches its weight like any other.
-    head.forward, model.forward = token_log_probs, forward
+    head.forward, model.forward = partial(token_log_probs, head), forward
 
 
 def recompute_first(model: Any, count: int) -> None:

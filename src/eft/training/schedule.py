@@ -11,6 +11,7 @@ import numpy as np
 
 Item = TypeVar("Item")
 
+MICRO_BATCH_TOKENS = {"cuda": 4096, "cpu": 1024}  # enough to fill a GPU; on the CPU more runs slower
 _MAX_PADDING = 1.1
 
 

@@ -1,0 +1,7 @@
+endpoint:
+  url: null              # an OpenAI-compatible server, such as http://localhost:8000/v1; for ttrl, vLLM
+  model: null
+  key_env: OPENAI_API_KEY  # the environment variable that holds the key
+  concurrency: 256
+  timeout: 3600          # seconds per request
+  retries: 12            # for a 429, a 5xx or a dropped connection

@@ -1,0 +1,45 @@
+"""Which server a search talks to: the user's, a vLLM of our own, or none."""
+
+import os
+import secrets
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from eft.checkpoints import ADAPTER_CONFIG, TINY, locate
+from eft.config import Searching, TestTimeRL
+from eft.search import vllm
+from eft.terminal import say
+
+if TYPE_CHECKING:
+    from eft.search.endpoint import Connection
+
+
+@asynccontextmanager
+async def open_server(
+    config: Searching | TestTimeRL, weights: str | None, log: Path, options: Sequence[str], variables: Mapping[str, str]
+) -> AsyncIterator["Connection | None"]:
+    """`log`, `options` and `variables` are for a vLLM of our own."""
+    url, model, key = config.endpoint.url, config.endpoint.model, os.environ.get(config.endpoint.key_env, "")
+    async with AsyncExitStack() as stack:
+        if weights and not url and _wants_vllm(config.serve, weights):
+            model, key = vllm.SERVED_NAME, secrets.token_hex()
+            serving = vllm.serving(locate(weights), log, options, {**variables, "VLLM_API_KEY": key})
+            url = await stack.enter_async_context(serving)
+        if url and model:
+            from eft.search.endpoint import connect  # the client takes half a second to import
+
+            yield await stack.enter_async_context(connect(config.endpoint, url, model, key))
+        else:
+            yield None
+
+
+def _wants_vllm(serve: str, weights: str) -> bool:
+    if serve != "auto":
+        return serve == "vllm"
+    if weights == TINY or not vllm.gpu_count() or (locate(weights) / ADAPTER_CONFIG).exists():
+        return False
+    if not vllm.executable():
+        say('Generating in this process, which is slow on a GPU. To use vLLM: pip install ".[vllm]"')
+    return bool(vllm.executable())

@@ -1,0 +1,145 @@
+"""The adapter that learns during a search: TTT-Discover's update, and its state on disk."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import reduce
+from peft import get_peft_model_state_dict, set_peft_model_state_dict
+from peft.tuners.lora import LoraLayer
+from safetensors.torch import load_file, save_file
+from transformers import AutoConfig
+
+from eft.config import TestTimeRL
+from eft.errors import UserError
+from eft.training import hardware
+from eft.training.generation import Completion, Prompt
+from eft.training.memory import Layout, plan_memory
+from eft.training.models import add_adapter, check_logits, load_model, recompute_first
+from eft.training.prefix import SharedPrompt
+from eft.training.schedule import MICRO_BATCH_TOKENS, deal
+
+_WEIGHTS, _OPTIMISER = "adapter_model.safetensors", "optimizer.pt"
+_PROMPT_SHARE = 16  # a row holds its own copy of the prompt's keys and values: about this much less than a token's due
+
+
+@dataclass(frozen=True)
+class Group:
+    prompt: Prompt
+    completions: Sequence[Completion]
+    advantages: Sequence[float]
+
+
+class Learner:
+    """Every rank holds the whole model and its own groups, and must make the same calls to `update`."""
+
+    def __init__(self, folder: Path, config: TestTimeRL) -> None:
+        self._config = config
+        bf16 = hardware.has_fast_bf16() if config.model.bf16 is None else config.model.bf16
+        tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device().type]
+        self.layout = Layout(hardware.world_size(), False, False, bf16, config.lora, tokens)
+        architecture = AutoConfig.from_pretrained(folder)
+        # A server loads the whole checkpoint, and knows the text model's layers by longer names.
+        self._nested = hasattr(architecture, "vision_config")
+        self.model = load_model(folder, self.layout.dtype).eval()
+        if config.learn:
+            self._memory = plan_memory(architecture.get_text_config(), self.layout, *hardware.memory_per_rank())
+            check_logits(self.model)
+            self.model.activation_checkpointing_enable()
+            self.model.disable_input_require_grads()
+            self.model = add_adapter(self.model, config.lora, head=config.lora_head)
+        self.model.to(hardware.device())
+        self._trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+
+    def start(self, seed: int, checkpoint: Path | None) -> None:
+        """A new adapter that changes nothing, or the checkpoint's."""
+        torch.manual_seed(seed)
+        for layer in self.lora_layers():
+            layer.reset_lora_parameters("default", init_lora_weights=True)
+        self._optimiser = torch.optim.Adam(self._trained, self._config.learning_rate, self._config.adam_betas)
+        if checkpoint:
+            set_peft_model_state_dict(self.model, load_file(checkpoint / _WEIGHTS))
+            self._optimiser.load_state_dict(torch.load(checkpoint / _OPTIMISER, "cpu", weights_only=True))
+
+    def lora_layers(self) -> list[Any]:
+        return [module for module in self.model.modules() if isinstance(module, LoraLayer)]
+
+    def update(self, groups: Sequence[Group]) -> dict[str, float]:
+        """One Adam step on the sum over tokens of the unclipped importance ratio times the advantage."""
+        with self.model.disable_adapter():
+            base = [self.log_probs(group.prompt, group.completions) for group in groups]
+        sampled = [[_tensor(each.log_probs) for each in group.completions] for group in groups]
+        drifts = [[new - old for new, old in zip(*pair, strict=True)] for pair in zip(sampled, base, strict=True)]
+        flat = [drift for group in drifts for drift in group]
+        total, tokens = hardware.over_ranks([sum(drift.sum().item() for drift in flat), sum(map(len, flat))])
+        loss, gap, mean_drift = 0.0, 0.0, total / tokens
+        self.model.train()
+        for group, old, drift in zip(groups, sampled, drifts, strict=True):
+            shared = self._share(group.prompt, group.completions)
+            for rows, log_probs in self._micro_batches(shared, group.prompt, group.completions):
+                shift = log_probs - torch.cat([old[row] for row in rows])
+                advantages = [group.advantages[row] + self._config.kl * (mean_drift - drift[row]) for row in rows]
+                part = -(shift.exp() * torch.cat(advantages)).sum()
+                part.backward()
+                loss, gap = loss + part.item(), gap + shift.abs().sum().item()
+            shared.finish()
+        self.model.eval()
+        loss, gap = hardware.over_ranks([loss, gap])
+        return {"loss": loss / tokens, "grad_norm": self._step(), "kl": mean_drift, "log_prob_gap": gap / tokens}
+
+    @torch.no_grad()
+    def log_probs(self, prompt: Prompt, completions: Sequence[Completion]) -> list[torch.Tensor]:
+        found: dict[int, torch.Tensor] = {}
+        shared = SharedPrompt(self.model, prompt.tokens, self._config.temperature)
+        for rows, log_probs in self._micro_batches(shared, prompt, completions):
+            found.update(zip(rows, log_probs.split([len(completions[row].tokens) for row in rows]), strict=True))
+        return [found[row] for row in range(len(completions))]
+
+    def _share(self, prompt: Prompt, completions: Sequence[Completion]) -> SharedPrompt:
+        widest = max(self.layout.micro_batch_tokens, *(len(each.tokens) for each in completions))
+        recompute_first(
+            self.model, self._memory.layers_to_recompute(len(prompt.tokens) + widest, self._config.recompute)
+        )
+        return SharedPrompt(self.model, prompt.tokens, self._config.temperature)
+
+    def _micro_batches(
+        self, shared: SharedPrompt, prompt: Prompt, completions: Sequence[Completion]
+    ) -> Iterator[tuple[list[int], torch.Tensor]]:
+        def length(row: int) -> int:
+            return len(completions[row].tokens) + len(prompt.tokens) // _PROMPT_SHARE
+
+        for (rows,) in deal(range(len(completions)), length, 1, self.layout.micro_batch_tokens):
+            yield rows, shared.log_probs([completions[row].tokens for row in rows])
+
+    def _step(self) -> float:
+        for parameter in self._trained:
+            gradient = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+            parameter.grad = reduce(gradient, "sum")
+        norm = float(torch.nn.utils.get_total_norm([parameter.grad for parameter in self._trained]))
+        if not math.isfinite(norm):
+            raise UserError(
+                "the gradient is not finite, so the search stopped before the update; the last step is intact"
+            )
+        self._optimiser.step()
+        self._optimiser.zero_grad()
+        return norm
+
+    def save(self, folder: Path) -> None:
+        self.save_adapter(folder)
+        torch.save(self._optimiser.state_dict(), folder / _OPTIMISER)
+
+    def save_adapter(self, folder: Path, for_server: bool = False) -> None:
+        weights = get_peft_model_state_dict(self.model, save_embedding_layers=False)
+        if for_server and self._nested:
+            weights = {
+                name.replace(".model.layers.", ".model.language_model.layers."): each for name, each in weights.items()
+            }
+        self.model.peft_config["default"].save_pretrained(folder)
+        save_file(weights, folder / _WEIGHTS, {"format": "pt"})
+
+
+def _tensor(values: Sequence[float]) -> torch.Tensor:
+    return torch.tensor(values, device=hardware.device())

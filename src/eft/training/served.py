@@ -1,0 +1,122 @@
+"""Rollouts from a vLLM server that follows the learner's adapter."""
+
+import asyncio
+import secrets
+import shutil
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import openai
+import torch
+
+from eft.errors import UserError, first_line
+from eft.search.endpoint import Connection
+from eft.training.generation import Completion, Prompt
+from eft.training.learner import Learner
+
+_PROBE_TOKENS, _PROBE_ROLLOUTS = 24, 4
+_PROBE_STRENGTHS = (0.15, 0.3, 0.6)  # of each layer's output; a confident model needs more to rise above rounding
+_PROBE_TOLERANCE = 0.3  # of the change that the probe makes
+# With the log-probability of each token drawn, and none of the checkpoint's own sampling settings.
+_PLAIN_SAMPLING = {"logprobs": 0, "return_token_ids": True, "top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1}
+
+
+class ServedGenerator:
+    def __init__(self, server: Connection, stops: Sequence[int], temperature: float, folder: Path) -> None:
+        """The server reads adapters from `folder`."""
+        self._server, self._stops, self._temperature, self._folder = server, stops, temperature, folder
+        self._adapter: str | None = None
+
+    async def complete(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> AsyncIterator[tuple[int, Completion]]:
+        """A request for each, so that it can be scored as it ends. The prefix cache computes a prompt once."""
+        requests = [asyncio.ensure_future(self._ask(row, prompts[row], seed)) for row, seed in enumerate(seeds)]
+        try:
+            for finished in asyncio.as_completed(requests):
+                yield await finished
+        finally:
+            for request in requests:
+                request.cancel()
+
+    async def follow(self, learner: Learner) -> None:
+        """Under a new name each time, since the prefix cache goes by the name."""
+        await self.unload()
+        name = f"eft-{secrets.token_hex(8)}"
+        learner.save_adapter(self._folder / name, for_server=True)
+        await self._post("/load_lora_adapter", {"lora_name": name, "lora_path": str(self._folder / name)})
+        self._adapter = name
+
+    async def unload(self) -> None:
+        name, self._adapter = self._adapter, None
+        if name:
+            await self._post("/unload_lora_adapter", {"lora_name": name})
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    async def check(self, learner: Learner, prompt: Prompt) -> None:
+        """A server can load an adapter and ignore some of it, so try ones whose effect cannot be missed.
+
+        The head has a trial of its own, since its effect would hide that of the layers. This spoils the learner's
+        adapter until its next `start`.
+        """
+        head, prompt = learner.model.get_output_embeddings(), replace(prompt, room=_PROBE_TOKENS)
+        parts = {"layers": [layer for layer in learner.lora_layers() if layer is not head]}
+        parts |= {"head": [head]} if head in learner.lora_layers() else {}
+        for name, layers in parts.items():
+            for strength in _PROBE_STRENGTHS:
+                learner.start(0, None)
+                _disturb(layers, strength)
+                change, gap = await self._compare(learner, prompt)
+                if gap < _PROBE_TOLERANCE * change:
+                    break
+            else:
+                raise UserError(
+                    f"the server does not apply adapters to the {name} as the trainer does: a trial one moves "
+                    f"log-probabilities by {change:.2g}, and the server's are {gap:.2g} off. Check that it serves the "
+                    f"same weights, or set {'lora_head=false' if name == 'head' else 'serve=local'}"
+                )
+
+    async def _compare(self, learner: Learner, prompt: Prompt) -> tuple[float, float]:
+        """On tokens that the server draws: how far the trainer is from the base model, and from the server."""
+        await self.follow(learner)
+        completions = [each async for _, each in self.complete([prompt] * _PROBE_ROLLOUTS, range(_PROBE_ROLLOUTS))]
+        expected = torch.cat(learner.log_probs(prompt, completions))
+        with learner.model.disable_adapter():
+            base = torch.cat(learner.log_probs(prompt, completions))
+        served = expected.new_tensor([value for each in completions for value in each.log_probs])
+        return (expected - base).abs().mean().item(), (expected - served).abs().mean().item()
+
+    async def _ask(self, row: int, prompt: Prompt, seed: int) -> tuple[int, Completion]:
+        if not prompt.room:
+            return row, Completion()
+        body = {"model": self._adapter or self._server.model, "prompt": prompt.tokens, "max_tokens": prompt.room}
+        body |= {"temperature": self._temperature, "seed": seed, "stop_token_ids": self._stops, **_PLAIN_SAMPLING}
+        try:
+            async with self._server.slots:
+                response: Any = await self._server.client.post("/completions", body=body, cast_to=object)
+            (choice,) = response["choices"]
+            return row, Completion(list(choice["token_ids"]), list(choice["logprobs"]["token_logprobs"]))
+        except openai.APIError as error:
+            raise self._server.failure(error) from None
+        except (KeyError, TypeError, ValueError):
+            raise UserError(
+                f"{self._server.client.base_url} gave no token ids and log-probabilities; is it vLLM?"
+            ) from None
+
+    async def _post(self, path: str, body: dict[str, str]) -> None:
+        try:
+            await self._server.client.post(path, body=body, cast_to=str)
+        except openai.APIStatusError as error:
+            raise UserError(
+                f"the server refused {path} ({first_line(error)[:300]}); it needs --enable-lora, a large enough "
+                f"--max-lora-rank, VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, and to be able to read {self._folder}"
+            ) from None
+        except openai.APIError as error:
+            raise self._server.failure(error) from None
+
+
+def _disturb(layers: Sequence[Any], strength: float) -> None:
+    for layer in layers:
+        down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
+        spread = layer.get_base_layer().weight.std() / (down.std() * len(down) ** 0.5 * layer.scaling["default"])
+        torch.nn.init.normal_(up, std=strength * spread.item())

@@ -1,0 +1,102 @@
+"""What the seeds of one `eft ttrl` command share: the ranks, the model, its server and the sandbox."""
+
+import os
+import shutil
+from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import PartialState
+from accelerate.utils import broadcast_object_list
+
+from eft.checkpoints import ADAPTER_CONFIG, Provenance
+from eft.config import TestTimeRL
+from eft.errors import UserError
+from eft.paths import usable_cores
+from eft.sandbox.client import Sandbox
+from eft.search.endpoint import Connection
+from eft.search.mutator import Request
+from eft.search.servers import open_server
+from eft.search.suite import Results, Start, initial_evaluations
+from eft.tasks.held_out import held_out_by_name
+from eft.tasks.task import Task
+from eft.terminal import progress
+from eft.training import hardware
+from eft.training.chat import load_tokenizer
+from eft.training.discovery import Discovery
+from eft.training.generation import Chat, Generator
+from eft.training.learner import Learner
+from eft.training.models import model_folder
+from eft.training.served import ServedGenerator
+
+_PATIENCE = timedelta(days=1)  # a rank waits for the slowest rollouts of any other
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
+
+
+def join_ranks() -> Any:
+    os.environ.pop("ACCELERATE_USE_DEEPSPEED", None)  # an adapter is too small to shard
+    return PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
+
+
+async def discover(config: TestTimeRL, task: Task, start: Start) -> Results:
+    """One result per seed. Each seed starts from a new adapter."""
+    folder, results = model_folder(config.model.weights), []
+    if (folder / ADAPTER_CONFIG).exists():
+        raise UserError(f"{folder} is an adapter; merge it with `eft export` first")
+    workers = config.sandbox.workers or max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1)
+    async with Sandbox(config.sandbox.model_copy(update={"workers": workers})) as sandbox, _server(config) as server:
+        learner = Learner(folder, config)
+        chat = Chat(folder, learner.model, config.max_new_tokens, config.thinking, config.model.max_length)
+        generator: Generator | ServedGenerator
+        if server:
+            generator = ServedGenerator(
+                server, chat.stops, config.temperature, config.out / f".served-{hardware.rank()}"
+            )
+            if config.learn:
+                await generator.check(learner, chat.prompt(Request("", "Describe a sorting algorithm.", 0, False)))
+        else:
+            generator = Generator(learner.model, chat.stops, config.temperature, 1, config.generation_batch)
+        first = await initial_evaluations(config.out, [task], sandbox, start) if hardware.rank() == 0 else None
+        initial = broadcast_object_list([first])[0][task.name]
+        with progress("Rollouts", config.seeds * config.iterations) as advance:
+            for seed in range(config.seeds):
+                search = Discovery(config, task, seed, initial, sandbox, chat, generator, learner)
+                await search.run(advance)
+                results.append(search.tally.result() | {"mean_rewards": search.mean_rewards})
+                if hardware.rank() == 0:
+                    search.tally.write_best(search.folder)
+                    if config.learn:
+                        _publish_adapter(search, folder)
+        if isinstance(generator, ServedGenerator):
+            await generator.unload()
+    return results
+
+
+def _server(config: TestTimeRL) -> AbstractAsyncContextManager[Connection | None]:
+    """Where we start one, it is beside this rank on its GPU."""
+    rank = next((rank for rank in _VLLM_RANKS if rank >= config.lora.rank), config.lora.rank)
+    options = ["--gpu-memory-utilization", str(config.vllm_memory), "--logprobs-mode", "processed_logprobs"]
+    options += ["--max-model-len", str(config.model.max_length), "--enable-lora", "--max-lora-rank", str(rank)]
+    variables = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True", "CUDA_VISIBLE_DEVICES": _own_gpu()}
+    return open_server(config, config.model.weights, config.out / f".vllm-{hardware.rank()}.log", options, variables)
+
+
+def _own_gpu() -> str:
+    index, visible = int(os.environ.get("LOCAL_RANK", "0")), os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[index] if visible else str(index)
+
+
+def _publish_adapter(search: Discovery, base: Path) -> None:
+    """With its tokenizer and its provenance, so that an evaluation of it says what it was trained on."""
+    config, task, partial = search.config, search.task.name, search.folder / ".adapter"
+    before = Provenance.of(base, config.model.weights, config.model.export_name)
+    stage = {"stage": "ttrl", "samples": config.iterations, "steps": config.steps, "lora": True, "sources": []}
+    stage |= {"batch_size": config.parents * config.rollouts, "learning_rate": config.learning_rate}
+    search.learner.save_adapter(partial)
+    search.learner.save_adapter(partial / "vllm", for_server=True)
+    load_tokenizer(base).save_pretrained(partial)
+    before.after(stage, [task], filter(None, [held_out_by_name(task)])).write(partial)
+    shutil.rmtree(search.folder / "adapter", ignore_errors=True)
+    partial.rename(search.folder / "adapter")

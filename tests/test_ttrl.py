@@ -1,0 +1,232 @@
+import asyncio
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import LlamaConfig, LlamaForCausalLM
+
+from benchmarks.ttrl import plain_generate, plain_gradient
+from eft import config as settings
+from eft.cli import load_config
+from eft.errors import UserError
+from eft.records import Reply, Transition
+from eft.search import vllm
+from eft.search.puct import Archive
+from eft.tasks.task import Evaluation
+from eft.training.advantages import adaptive_beta, entropic_advantages, rewards
+from eft.training.generation import Completion, Generator, Prompt
+from eft.training.learner import Group, Learner
+from eft.training.models import load_model
+from eft.training.tiny import tiny_folder
+from eft.training.ttrl import join_ranks
+from tests.helpers import EFT, ROOT, entry, lines, read, run, two_ranks, wait_for, write_lines
+from tests.training_helpers import tiny, weights
+
+VALID, INVALID = (lambda score: Evaluation.valid(score, score)), Evaluation.invalid("no")
+
+
+def test_beta_and_the_advantage_match_a_hand_computation():
+    # Weights of 3/4 on one rollout and 1/12 on three are (3/4) ln 3 − (1/4) ln 3 from uniform, short of ln 2.
+    # With q on the best, q ln 4q + (1 − q) ln(4(1 − q)/3) = ln 2 at q = 0.81071, so e^β = 3q/(1 − q) = 12.8488.
+    beta = adaptive_beta([1, 0, 0, 0])
+    assert math.exp(beta) == pytest.approx(12.8488, rel=1e-4)
+    assert entropic_advantages([1, 0, 0, 0], beta) == pytest.approx([11.8488, *[3 / 14.8488 - 1] * 3], rel=1e-4)
+    assert entropic_advantages([1, 1, 0], adaptive_beta([1, 1, 0])) == [1, 1, -1]  # no β reaches ln 2
+
+
+@given(st.lists(st.none() | st.floats(-1e6, 1e6), min_size=3, max_size=12))
+def test_invalid_programs_rank_last_and_advantages_keep_the_order(scores):
+    group = rewards([INVALID if score is None else VALID(score) for score in scores])
+    assert all(a < b for a, x in zip(group, scores, strict=True) for b in scores if x is None and b is not None)
+    ordered = [gain for _, gain in sorted(zip(group, entropic_advantages(group, adaptive_beta(group)), strict=True))]
+    assert all(map(math.isfinite, ordered))
+    assert ordered == sorted(ordered)
+
+
+def rollouts(first, *scores):
+    blank = Transition("t", "r", "eft", "", "", "", Reply(""), "", "", {}, {})
+    return [
+        replace(blank, id=str(first + n), child_code=f"x = {s}", child_metrics=(VALID(s) if s else INVALID).metrics)
+        for n, s in enumerate(scores)
+    ]
+
+
+def test_puct_matches_a_hand_computation():
+    archive = Archive("start", VALID(1), 2, settings.Puct(c=1, children=2, states=5))
+    left, right = archive.pick()
+    archive.add([left, right], [rollouts(1, 4, 3, 2, None), rollouts(5, 2.5, 4, None, None)])
+    # The third child of `left` is pruned, and the 4 of `right` is a copy. Scale 4 − 2.5, T = 8, priors 5/15 to 1/15.
+    bonus = 1.5 * 3 / 15
+    expected = {4: 4 + 5 * bonus, 3: 3 + 4 * bonus, 2.5: 2.5 + 3 * bonus, left: 4 + 2 * bonus / 5, right: 4 + bonus / 5}
+    assert {s.value if s.parent else s: score for s, score in archive.scores().items()} == pytest.approx(expected)
+    best, second = archive.pick()
+    assert (best.value, second.value) == (4, 3)
+    archive.add([best, second], [rollouts(9, 9, None), rollouts(11, None, None)])
+    assert ([s.value for s in archive.states], left.rollouts, best.rollouts) == ([1, 1, 9, 4, 3], 8, 2)
+    # Next after the 9 comes its parent, with Q = 9, and it is passed over for a state of another line.
+    ranked = sorted(archive.scores(), key=archive.scores().get, reverse=True)
+    assert (ranked[1], [state.value for state in archive.pick()]) == (best, [9, 3])
+
+
+@pytest.fixture(params=["qwen3.5", "llama with a tied head"])
+def folder(request, tmp_path):
+    if request.param == "qwen3.5":
+        return tiny_folder()
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
+    torch.manual_seed(0)
+    LlamaForCausalLM(
+        LlamaConfig(vocab_size=500, num_hidden_layers=2, tie_word_embeddings=True, **sizes)
+    ).save_pretrained(tmp_path)
+    return tmp_path
+
+
+def learner_of(folder, *overrides):
+    join_ranks()
+    config = load_config("ttrl", settings.TestTimeRL, ["task=prism", "model=tiny-qwen3.5", *overrides])
+    learner = Learner(folder, config)
+    learner.start(0, None)
+    return learner
+
+
+def generate(model, prompts, stops=range(0, 4096, 7)):
+    async def collect():
+        generator = Generator(model, stops, 1, 1, batch=64)
+        return [each for _, each in sorted([pair async for pair in generator.complete(prompts, range(len(prompts)))])]
+
+    return asyncio.run(collect())
+
+
+@pytest.mark.parametrize("overrides", [[], ["recompute=all", "micro_batch_tokens=1"]])
+def test_sharing_the_prompt_gives_the_plain_loops_rollouts_and_gradient(folder, overrides, monkeypatch):
+    learner, groups = learner_of(folder, *overrides), []
+    for layer in learner.lora_layers():
+        torch.nn.init.normal_(layer.lora_B["default"].weight, std=0.02)
+    for prompt in (Prompt(tuple(range(1, 80)), 12, False), Prompt((5, 6, 8, 9, 10, 11), 1, False)):
+        ours = generate(learner.model, [prompt] * 5)
+        plain = plain_generate(learner.model, prompt, range(5), list(range(0, 4096, 7)))
+        assert [each.tokens for each in ours] == [each.tokens for each in plain]
+        stale = [Completion(each.tokens, [value - 0.1 for value in each.log_probs]) for each in ours]
+        groups.append(Group(prompt, stale, [3.0, -1.0, 0.5, -1.0, -0.2]))
+    trained = {name: each for name, each in learner.model.named_parameters() if each.requires_grad}
+    plain_gradient(learner.model, groups, kl=0.1)
+    expected = {name: each.grad for name, each in trained.items()}
+    learner.model.zero_grad()
+    monkeypatch.setattr(learner, "_step", lambda: 0.0)
+    assert learner.update(groups)["log_prob_gap"] == pytest.approx(0.1, abs=1e-4)
+    torch.testing.assert_close({name: each.grad for name, each in trained.items()}, expected, atol=1e-4, rtol=1e-3)
+    assert any("lm_head.lora_B" in name for name in trained)
+
+
+def test_one_update_raises_the_probability_of_the_best_rollout(folder, tmp_path):
+    learner, prompt, scores = learner_of(folder), Prompt(tuple(range(1, 30)), 8, False), [0, 0, 1.2, 1.0, 0, 0.5]
+    completions = generate(learner.model, [prompt] * 6, stops=[])
+    learner.update([Group(prompt, completions, entropic_advantages(scores, adaptive_beta(scores)))])
+    after = learner.log_probs(prompt, completions)
+    changes = [new.sum().item() - sum(old.log_probs) for new, old in zip(after, completions, strict=True)]
+    assert changes[2] == max(changes) > 1e-3
+
+    learner.save_adapter(tmp_path / "adapter")
+    ids = torch.tensor([prompt.tokens])
+    merged = load_model(tmp_path / "adapter", torch.float32)
+    torch.testing.assert_close(merged(ids).logits, learner.model(input_ids=ids).logits, atol=1e-5, rtol=0)
+
+
+@pytest.fixture(scope="module")
+def guesser(tmp_path_factory):
+    """Arguments for a model that answers with a program that returns a digit, on a task that wants a low one."""
+    folder = tmp_path_factory.mktemp("guesser")
+    task = {"domain": "toy", "statement": "Go low.", "entry": "run", "direction": "minimize", "timeout": 10}
+    write_lines(folder / "task/task.yaml", [task | {"tasks": {"digit": {}}}])
+    (folder / "task/program.py.jinja").write_text("run = lambda: 9")
+    (folder / "task/verifier.py").write_text("def verify(answer):\n    return 1 + abs(answer)")
+    common = [f"task={folder / 'task'}", "model=tiny-qwen3.5", "search=short", "search.mode=rewrite", "thinking=false"]
+    run(
+        "eval",
+        f"tasks={folder / 'task'}",
+        "scripted=true",
+        *common[2:4],
+        "seeds=1",
+        "iterations=32",
+        f"out={folder / 'e'}",
+    )
+    rows = [
+        entry(n, user=row["user"], system=row["system"], llm_response=f"```\nrun = lambda: {n % 8 + 1}\n```")
+        for n, row in enumerate(lines(folder / "e/digit/seed-0/transitions.jsonl"))
+    ]
+    run("prepare", f"sources={write_lines(folder / 'logs/evolution_trace.jsonl', rows)}", f"out={folder / 'data'}")
+    run("sft", *tiny(folder / "data", folder / "sft", "trainer.learning_rate=1e-2", steps=60, batch_size=2))
+    run("export", f"checkpoint={folder / 'sft/model'}", f"out={folder / 'finch'}")
+    sizes = ["max_new_tokens=16", "parents=2", "rollouts=12", "steps=3", "learning_rate=3e-3"]
+    return [*common, f"model.path={folder / 'finch'}", *sizes]
+
+
+@pytest.fixture(scope="module")
+def learnt(guesser, tmp_path_factory):
+    out = tmp_path_factory.mktemp("learning")
+    run("ttrl", *guesser, "steps=8", f"out={out}")
+    return out
+
+
+def assert_same_run(first, second):
+    one, two = (out / "digit/seed-0" for out in (first, second))
+    assert lines(one / "transitions.jsonl") == lines(two / "transitions.jsonl")
+    assert [row["step"] for row in lines(two / "metrics.jsonl")] == list(range(1, 9))
+    torch.testing.assert_close(weights(one / "adapter"), weights(two / "adapter"), atol=1e-4, rtol=0)
+
+
+def test_learning_follows_the_tasks_direction_and_the_report_draws_it_beside_the_control(guesser, learnt, tmp_path):
+    run("ttrl", *guesser, "steps=8", "learn=false", f"out={tmp_path / 'frozen'}")
+    learning, frozen = (lines(out / "digit/seed-0/metrics.jsonl") for out in (learnt, tmp_path / "frozen"))
+    assert learning[0]["mean_reward"] == frozen[0]["mean_reward"]
+    assert sum(row["mean_reward"] for row in learning[4:]) > 1.2 * sum(row["mean_reward"] for row in frozen[4:])
+    assert learning[2]["log_prob_gap"] < 1e-4 < abs(learning[2]["kl"])
+    assert not (tmp_path / "frozen/digit/seed-0/adapter").exists()
+    assert read(learnt / "digit/seed-0/adapter/eft.json")["tasks"] == ["digit", "guesser0"]
+    run("report", f"runs=[{tmp_path / 'frozen'},{learnt}]", f"out={tmp_path / 'report'}")
+    assert read(tmp_path / "report/report.json")["attempts"] == 192
+    assert (tmp_path / "report/figures/rewards.svg").exists()
+
+
+def test_a_killed_run_resumes_exactly(guesser, learnt, tmp_path):
+    command = ["ttrl", *guesser, "steps=8", f"out={tmp_path}"]
+    with subprocess.Popen([*EFT, *command]) as process:
+        wait_for(lambda: any(tmp_path.glob("digit/seed-0/checkpoint-[2-7]")))
+        process.kill()
+    assert not (tmp_path / "results.json").exists()
+    with (tmp_path / "digit/seed-0/transitions.jsonl").open("a") as journal:
+        journal.write('{"half of a')
+    run(*command)
+    assert_same_run(learnt, tmp_path)
+
+
+def test_two_ranks_match_one(guesser, learnt, tmp_path):
+    two_ranks("train/ttrl.py", *guesser, "steps=8", f"out={tmp_path}")
+    assert_same_run(learnt, tmp_path)
+
+
+def test_rollouts_come_from_a_server_that_follows_the_adapter_and_one_that_ignores_it_is_refused(
+    guesser, tmp_path, monkeypatch
+):
+    (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec {sys.executable} {ROOT / "tests/stand_in_vllm.py"} "$@"')
+    (tmp_path / "vllm").chmod(0o755)
+    monkeypatch.setattr(vllm, "executable", lambda: str(tmp_path / "vllm"))
+    run("ttrl", *guesser, "steps=2", "serve=vllm", f"out={tmp_path / 'out'}")
+    last = lines(tmp_path / "out/digit/seed-0/metrics.jsonl")[-1]
+    assert last["log_prob_gap"] < 1e-4 < abs(last["kl"])
+    monkeypatch.setenv("FORGETFUL", "1")
+    with pytest.raises(UserError, match="does not apply adapters to the layers"):
+        run("ttrl", *guesser, "serve=vllm", f"out={tmp_path / 'other'}")
+
+
+@pytest.mark.parametrize("task", ["erdos_min_overlap", "prism"])
+def test_a_step_whose_groups_are_all_equal_makes_no_update_and_says_so(task, tmp_path, capsys):
+    sizes = ["steps=1", "parents=2", "rollouts=3", "max_new_tokens=2"]
+    run("ttrl", "model=tiny-qwen3.5", f"task={task}", "search=short", *sizes, f"out={tmp_path}")
+    assert "no update" in capsys.readouterr().out
+    assert not any(tensor.any() for name, tensor in weights(tmp_path / task / "seed-0/adapter").items() if "_B" in name)
+    assert read(tmp_path / task / "seed-0/adapter/eft.json")["held_out_included"] == [task]
