@@ -155,7 +155,12 @@ async def compare(config: TestTimeRL, repeats: int) -> None:
     ratios = [plain / ours for plain, ours in zip(*seconds.values(), strict=True)]
     cells = [f"{config.parents} × {config.rollouts}", tokens, "bf16" if learner.layout.bf16 else "fp32"]
     cells += [*(f"{median(times):.1f}" for times in seconds.values()), measure.spread(ratios, ".1f")]
-    print("|", " | ".join(map(str, [*cells, f"{sum(alike)} of {len(alike)}", f"{min(cosines):.4f}"])), "|", flush=True)
+    print(
+        "|",
+        " | ".join(map(str, [*cells, f"{sum(alike)} of {len(alike)}", measure.spread(cosines, ".3f")])),
+        "|",
+        flush=True,
+    )
 
 
 def main() -> None:

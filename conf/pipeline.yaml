@@ -8,9 +8,15 @@ accelerate: null           # a config file for Accelerate's launcher; by default
 
 # An experiment sets `about`, `steps` and `values`. In a step, $out and each $name of `values` are filled in.
 values: {}
+# It may also set `each_round`: steps that follow, `rounds` times, in the folder $round. There, $previous_NAME is
+# the last round's step NAME (at first, from `values`), and $every_NAME lists that step of all rounds so far.
+each_round: {}
+rounds: 1
 extra:                     # more overrides for every step of a stage, such as extra.eval="'seeds=5'"
   collect: ""
   prepare: ""
   sft: ""
   kto: ""
+  ttrl: ""
   eval: ""
+  policy: ""

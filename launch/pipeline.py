@@ -2,7 +2,10 @@
 
 import json
 import shlex
+from collections.abc import Mapping
 from string import Template
+
+from pydantic import PositiveInt
 
 from eft.cli import STAGES, run_stage
 from eft.config import Settings, UserPath
@@ -15,7 +18,9 @@ from eft.terminal import say
 class Config(Settings):
     about: str
     steps: dict[str, str]
-    values: dict[str, str | list[str]]
+    each_round: dict[str, str]
+    rounds: PositiveInt
+    values: dict[str, str | list[str] | None]
     extra: dict[str, str]
     accelerate: UserPath | None
     dry_run: bool
@@ -23,7 +28,7 @@ class Config(Settings):
 
 
 def main(config: Config) -> None:
-    steps = [step(name, command, config) for name, command in config.steps.items()]
+    steps = plan(config)
     say(config.about)
     if config.dry_run:
         show_plan(steps)
@@ -34,11 +39,26 @@ def main(config: Config) -> None:
         run.finish()
 
 
-def step(name: str, command: str, config: Config) -> Step:
-    values = {key: f"[{','.join(value)}]" if isinstance(value, list) else value for key, value in config.values.items()}
+def plan(config: Config) -> list[Step]:
+    values = {key: _as_override(value) for key, value in config.values.items()} | {"out": "$out"}
+    steps = [step(name, command, values, config) for name, command in config.steps.items()]
+    for number in range(1, config.rounds + 1):
+        values["round"] = f"$out/round-{number}"
+        for name in config.each_round:
+            values[f"every_{name}"] = ",".join(f"$out/round-{each}/{name}" for each in range(1, number + 1))
+        steps += [step(f"round-{number}/{name}", each, values, config) for name, each in config.each_round.items()]
+        values |= {f"previous_{name}": f"$out/round-{number}/{name}" for name in config.each_round}
+    return steps
+
+
+def _as_override(value: str | list[str] | None) -> str:
+    return f"[{','.join(value)}]" if isinstance(value, list) else "null" if value is None else value
+
+
+def step(name: str, command: str, values: Mapping[str, str], config: Config) -> Step:
     try:
         # A value may stand for several overrides. $out goes in after the split, since a path may hold spaces.
-        stage, *words = shlex.split(Template(command).substitute(values, out="$out"))
+        stage, *words = shlex.split(Template(command).substitute(values))
         words += shlex.split(config.extra.get(stage, ""))
     except (KeyError, ValueError) as error:
         raise UserError(f"steps.{name}: cannot fill in {error}") from None

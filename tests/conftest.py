@@ -1,9 +1,12 @@
 import os
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import settings
 
+from eft import steps
+from eft.errors import UserError
 from tests.helpers import SHARED, entry, run, write_lines
 from tests.stand_in import StandIn
 
@@ -54,3 +57,21 @@ def small_data(tmp_path_factory):
 def server():
     with StandIn() as stand_in:
         yield stand_in
+
+
+@pytest.fixture
+def launched(monkeypatch):
+    """Steps run in this process, to save importing torch for each. The list holds their arguments."""
+    commands = []
+
+    def run_here(command):
+        commands.append(command[command.index("eft") + 1 :])
+        try:
+            run(*commands[-1])
+        except UserError as error:
+            print(error)
+            return SimpleNamespace(returncode=1)
+        return SimpleNamespace(returncode=0)
+
+    monkeypatch.setattr(steps, "subprocess", SimpleNamespace(run=run_here))
+    return commands

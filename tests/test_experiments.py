@@ -8,35 +8,23 @@ from accelerate.commands.launch import launch_command_parser
 from eft import steps
 from eft.errors import UserError
 from eft.runs import open_run
-from tests.helpers import CPU_ZERO3, ROOT, eft, free_port, read, run
+from tests.helpers import CPU_ZERO3, ROOT, eft, entry, free_port, read, run, write_lines
 
+# Self-improvement needs a model that writes valid programs, and is tested with one in test_ttrl.py.
+PRESETS = sorted({path.stem for path in (ROOT / "conf/experiment").iterdir()} - {"self_improve"})
 SHORT_SEARCH = "extra.eval='tasks=erdos_min_overlap search=short seeds=1 iterations=1 max_new_tokens=1'"
 
 
-@pytest.fixture
-def launched(monkeypatch):
-    """Steps run in this process, to save importing torch for each. The list holds their arguments."""
-    commands = []
-
-    def run_here(command):
-        commands.append(command[command.index("eft") + 1 :])
-        try:
-            run(*commands[-1])
-        except UserError as error:
-            print(error)
-            return SimpleNamespace(returncode=1)
-        return SimpleNamespace(returncode=0)
-
-    monkeypatch.setattr(steps, "subprocess", SimpleNamespace(run=run_here))
-    return commands
-
-
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "conf/experiment").iterdir()))
+@pytest.mark.parametrize("name", PRESETS)
 def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, tmp_path, launched):
     command = [f"experiment={name}", "values.model=tiny-qwen3.5", f"out={tmp_path / 'my run'}", SHORT_SEARCH]
     command += [f"extra.{stage}='batch_size=2 trainer.max_steps=1'" for stage in ("sft", "kto")]
     command += [f"++values.data='sources={small_data.parent / 'logs'}'", "++values.num_tasks=[1,3]", "++values.few=1"]
     command += ["++values.some=2", "extra.collect='tasks=[tammes_14,step_sizes_4] iterations=8'"]
+    command += [
+        "++values.start=null",
+        "extra.ttrl='seeds=1 steps=1 parents=1 rollouts=3 max_new_tokens=1 search=short'",
+    ]
     run("pipeline", *command)
     (report,) = tmp_path.glob("**/report/report.json")
     assert len(read(report)["comparisons"]) >= 1
@@ -85,6 +73,17 @@ def test_a_failed_point_loses_no_other_and_a_rerun_does_only_what_is_missing(sma
     few, more = (set(read(tmp_path / f"out/tasks-{count}/finch/eft.json")["tasks"]) for count in (1, 2))
     assert few < more
     assert (tmp_path / "out/report/figures/scaling.pdf").exists()
+
+
+def test_a_finished_step_notices_data_prepared_again_at_the_same_path(tmp_path, launched, capsys):
+    trace = write_lines(tmp_path / "task/evolution_trace.jsonl", [entry(0)])
+    step = steps.Step.of("sft", ["model=tiny-qwen3.5", f"data={tmp_path / 'data'}"], tmp_path / "sft")
+    run("prepare", f"sources={trace}", f"out={tmp_path / 'data'}")
+    step.run()
+    assert step.finished
+    run("prepare", f"sources={write_lines(trace, [entry(0), entry(1)])}", f"out={tmp_path / 'data'}")
+    assert steps.run_point([step], None)
+    assert "different inputs" in capsys.readouterr().out
 
 
 def test_a_sweep_of_two_rank_jobs_completes(small_data, tmp_path):

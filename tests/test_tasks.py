@@ -312,6 +312,17 @@ def test_an_openevolve_folder_loads_unchanged_and_is_marked(upstream):
     assert json.loads(eft("score", f"task={upstream}").stdout)["third_party"]
 
 
+def test_a_third_partys_version_covers_its_data_but_not_searches_in_its_folder(upstream):
+    def version():
+        return resolve([str(upstream)], TaskSources())[0].version
+
+    before = version()
+    run("eval", f"tasks={upstream}", "scripted=true", "seeds=1", "iterations=1", f"out={upstream / 'runs/first'}")
+    assert version() == before
+    (upstream / "cases.csv").write_text("1,2")
+    assert version() != before
+
+
 def test_an_evaluator_that_prints_json_runs_under_the_users_interpreter(upstream, tmp_path):
     venv.create(tmp_path / "env")
     (upstream / "evaluator.py").write_text("import json, sys\nprint(json.dumps({'combined_score': len(sys.prefix)}))")

@@ -230,3 +230,22 @@ def test_a_step_whose_groups_are_all_equal_makes_no_update_and_says_so(task, tmp
     assert "no update" in capsys.readouterr().out
     assert not any(tensor.any() for name, tensor in weights(tmp_path / task / "seed-0/adapter").items() if "_B" in name)
     assert read(tmp_path / task / "seed-0/adapter/eft.json")["held_out_included"] == [task]
+
+
+def test_self_improvement_trains_each_round_on_the_last_rounds_searches(guesser, tmp_path, launched):
+    task, start = (
+        next(each for each in guesser if each.startswith(key)).split("=")[1] for key in ("task=", "model.path=")
+    )
+    search = "search=short search.mode=rewrite thinking=false max_new_tokens=16 temperature=1"
+    command = ["experiment=self_improve", "rounds=2", "values.model=tiny-qwen3.5", f"values.start={start}"]
+    command += [f"values.training=[{task},prism]", "values.tasks=erdos_min_overlap", f"out={tmp_path}"]
+    command += [f"extra.collect='{search} iterations=16'", f"extra.eval='{search} seeds=1 iterations=1'"]
+    run("pipeline", *command)
+    trained = read(tmp_path / "round-2/finch/eft.json")
+    assert [stage["stage"] for stage in trained["stages"]] == ["sft", "sft", "kto", "sft", "kto"]
+    assert ("digit" in trained["tasks"], "prism" in trained["tasks"], trained["held_out_included"]) == (True, False, [])
+    assert read(tmp_path / "round-2/collect/run.json")["config"]["model"]["path"] == str(tmp_path / "round-1/finch")
+    assert [len(read(tmp_path / f"round-{n}/report/report.json")["runs"]) for n in (1, 2)] == [2, 3]
+    launched.clear()
+    run("pipeline", *command)
+    assert [arguments[0] for arguments in launched] == ["report", "report"]

@@ -18,7 +18,7 @@ from eft.errors import UserError
 
 FORMAT = 1
 MANIFEST = "run.json"
-_LOCK, _STAGING = ".lock", ".staging"
+LOCK, _STAGING = ".lock", ".staging"
 _PACKAGES = ("eft", "torch", "transformers", "trl", "accelerate", "deepspeed", "datasets", "openevolve")
 
 
@@ -73,7 +73,7 @@ def open_run(
     folder.mkdir(parents=True, exist_ok=True)
     manifest = {"format": FORMAT, "stage": stage, "config": config, "inputs": inputs or {}}
     manifest["packages"] = {name: version(name) for name in _PACKAGES}
-    lock = FileLock(folder / _LOCK, timeout=0)
+    lock = FileLock(folder / LOCK, timeout=0)
     try:
         lock.acquire()
     except Timeout:

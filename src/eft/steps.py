@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eft.errors import UserError
-from eft.runs import read_manifest, write_text
+from eft.runs import digest, read_manifest, write_text
 from eft.search.vllm import gpu_count
 from eft.terminal import say
 
-TRAINING_STAGES = ("sft", "kto")
+TRAINING_STAGES = ("sft", "kto", "ttrl")
 _ALWAYS_RUN = ("report", "sweep")  # they print the result
-_CAN_PLAN = (*TRAINING_STAGES, "collect", "eval", "sweep")
+_CAN_PLAN = (*TRAINING_STAGES, "collect", "eval", "policy", "sweep")
 _PYTHON = (sys.executable, "-P")  # -P keeps the working folder off the import path
 _COMMAND = ".command"
+_INPUTS = ("data", "model.path", "checkpoint")  # keys that name another stage's output
 
 
 @dataclass(frozen=True)
@@ -40,9 +41,20 @@ class Step:
         return shlex.join(["eft", *self.arguments])
 
     @property
+    def settings(self) -> dict[str, str]:
+        return dict(override.partition("=")[::2] for override in self.overrides)
+
+    @property
+    def _signature(self) -> str:
+        """The command, and what its input folders were made from, so that new data at an old path is noticed."""
+        paths = [Path(self.settings[key]) for key in _INPUTS if key in self.settings]
+        made = [read_manifest(path.parent if path.name == "model" else path) or {} for path in paths]
+        return f"{self}\n{digest([[each.get('config'), each.get('inputs')] for each in made])}\n"
+
+    @property
     def finished(self) -> bool:
         manifest, command = read_manifest(self.out), self.out / _COMMAND
-        return bool(manifest and manifest["finished"]) and command.exists() and command.read_text() == str(self)
+        return bool(manifest and manifest["finished"]) and command.exists() and command.read_text() == self._signature
 
     def run(self, accelerate: Path | None = None) -> None:
         """`accelerate` is a config file for its launcher. Without one, training uses every GPU there is."""
@@ -52,18 +64,19 @@ class Step:
         if subprocess.run([*_PYTHON, *launcher, "-m", "eft", *self.arguments]).returncode:
             raise UserError(f"`{self}` failed; once that is mended, the same command goes on from there")
         if read_manifest(self.out):
-            write_text(self.out / _COMMAND, str(self))
+            write_text(self.out / _COMMAND, self._signature)
 
 
 def run_in_order(steps: Sequence[Step], accelerate: Path | None, caveat: str = "") -> None:
     """Skip the steps that have finished. Once one runs, those after it check for themselves what has changed."""
     skipping = True
     for number, step in enumerate(steps, 1):
-        skipping = skipping and step.finished and step.stage not in _ALWAYS_RUN
-        say(f"\n[{number}/{len(steps)}] {step}" + " (finished)" * skipping)
+        always = step.stage in _ALWAYS_RUN
+        skipping = skipping and (always or step.finished)
+        say(f"\n[{number}/{len(steps)}] {step}" + " (finished)" * (skipping and not always))
         if caveat and step is steps[-1]:
             say(caveat)  # again, beside the result
-        if not skipping:
+        if always or not skipping:
             step.run(accelerate)
 
 
@@ -82,7 +95,7 @@ def show_plan(steps: Sequence[Step]) -> None:
         say(f"\n[{number}/{len(steps)}] {step}" + " (finished)" * step.finished)
         if step.stage not in _CAN_PLAN or step.finished:
             continue
-        settings = dict(override.split("=", 1) for override in step.overrides)
+        settings = step.settings
         if "data" in settings and not read_manifest(Path(settings["data"])):
             say("Its cost is known once its data is prepared.")
             continue

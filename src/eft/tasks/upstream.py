@@ -1,9 +1,10 @@
 """Task folders in OpenEvolve's and SkyDiscover's layout, unchanged."""
 
 import math
+import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,14 @@ import yaml
 
 from eft.errors import UserError
 from eft.records import is_broken, score
-from eft.runs import digest, digest_files
+from eft.runs import LOCK, MANIFEST, digest, digest_files
 from eft.sandbox.client import Sandbox
 from eft.tasks.task import SUFFIXES, Evaluation, Task
 
 _DEFAULT_TIMEOUT = 300  # OpenEvolve's
 _DEFAULT_STATEMENT = "system_message"  # names OpenEvolve's own
 _MAX_FEEDBACK_CHARACTERS = 20_000  # what OpenEvolve shows of one artifact
+_BY_PRODUCTS = (".*", "__pycache__", "openevolve_output", "config*.y*ml", "*.md", "*.log")
 _LANGUAGES = {suffix: language for language, suffix in SUFFIXES.items()} | {".rs": "rust", ".js": "javascript"}
 
 
@@ -86,10 +88,22 @@ def third_party_task(folder: Path, python: str | None) -> Task:
         maximize=True,
         best_human=None,
         best_known=None,
-        version=digest(upstream.statement, upstream.program, digest_files([evaluator]))[:12],
+        version=digest(upstream.statement, upstream.program, digest_files(_scoring_files(folder)))[:12],
         evaluate=partial(_evaluate, upstream, params),
         third_party=True,
     )
+
+
+def _scoring_files(folder: Path) -> Iterator[Path]:
+    """All that an evaluator may read, but for notes, caches, and the output of searches that ran in its folder."""
+    for parent, children, names in os.walk(folder):
+        children[:] = [name for name in children if not _is_by_product(Path(parent, name))]
+        paths = (Path(parent, name) for name in names)
+        yield from (path for path in paths if path.is_file() and not _is_by_product(path))
+
+
+def _is_by_product(path: Path) -> bool:
+    return any(map(path.match, _BY_PRODUCTS)) or any((path / name).exists() for name in (MANIFEST, LOCK, "checkpoints"))
 
 
 async def _evaluate(upstream: Upstream, params: Mapping[str, Any], code: str, sandbox: Sandbox) -> Evaluation:
