@@ -16,7 +16,7 @@ import torch
 from transformers import GenerationConfig, LogitsProcessorList
 
 from benchmarks import measure
-from eft.cli import load_config
+from eft.compose import load_config
 from eft.config import TestTimeRL
 from eft.prompts import normalise
 from eft.sandbox.client import Sandbox

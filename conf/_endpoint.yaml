@@ -3,5 +3,5 @@ endpoint:
   model: null
   key_env: OPENAI_API_KEY  # the environment variable that holds the key
   concurrency: 256
-  timeout: 3600          # seconds per request
+  timeout: 3600          # seconds per request, its wait in the server's queue included; null for no limit
   retries: 12            # for a 429, a 5xx or a dropped connection

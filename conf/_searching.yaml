@@ -5,7 +5,7 @@ scripted: false
 
 # The paper's settings.
 iterations: 100
-temperature: 0.7
+temperature: 0.7         # null leaves this or top_p to the server, for models that refuse them
 top_p: 0.95
 max_new_tokens: 30000
 

@@ -18,6 +18,7 @@ launcher: local            # local runs the points in turn; slurm submits one jo
 slurm:                     # submitit's parameters; others take a plus
   gpus_per_node: 8
   cpus_per_task: 64
+  slurm_mem: "0"           # all of the node's
   timeout_min: 1440
   slurm_partition: null
   slurm_account: null

@@ -27,7 +27,7 @@ lora_head: true          # adapt the output head too
 thinking: null           # the chat template's default
 serve: auto              # each rank starts vLLM on its GPU if it can, else generates in process; or vllm, local
 vllm_memory: 0.45        # that server's share of the GPU
-generation_batch: 64     # rollouts at once, in process
+generation_batch: 64     # rollouts at once in process, or as many as the memory holds
 micro_batch_tokens: null # replies share a training pass up to this size: 4096 on a GPU, 1024 on the CPU
 recompute: auto          # auto: as few layers as the memory allows; or all, none
 dry_run: false           # check the task and estimate the tokens

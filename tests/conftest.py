@@ -64,7 +64,7 @@ def launched(monkeypatch):
     """Steps run in this process, to save importing torch for each. The list holds their arguments."""
     commands = []
 
-    def run_here(command):
+    def run_here(command, **_):
         commands.append(command[command.index("eft") + 1 :])
         try:
             run(*commands[-1])

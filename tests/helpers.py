@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from eft import cli
+from eft.compose import load_config
 from eft.config import Limits, TaskSources
 from eft.sandbox.client import Sandbox
 from eft.tasks.suites import resolve
@@ -23,7 +24,7 @@ def run(stage, *overrides):
     """Run a stage's script in this process. A UserError is raised, not printed."""
 
     def run_stage(name, schema, function):
-        function(cli.load_config(name, schema, [str(override) for override in overrides]))
+        function(load_config(name, schema, [str(override) for override in overrides]))
 
     with mock.patch.object(cli, "run_stage", run_stage):
         runpy.run_path(str(ROOT / cli.STAGES[stage][0]), run_name="__main__")

@@ -17,7 +17,7 @@ def mutate(body):
 
 
 class StandIn(ThreadingHTTPServer):
-    """`answer(body)` returns a message, an HTTP status, or None to drop the connection."""
+    """`answer(body)` returns a message, an HTTP status, a refusal that quotes a parameter, or None to hang up."""
 
     request_queue_size = 1024
 
@@ -49,7 +49,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(body)
         self.server.keys.add(self.headers["authorization"])
         answer = self.server.answer(body)
-        if isinstance(answer, int):
+        if isinstance(answer, str):
+            self._send(400, {"error": {"message": answer, "param": answer.split("'")[1]}})
+        elif isinstance(answer, int):
             self._send(
                 answer,
                 {

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eft import cli
+from eft.compose import load_config
 from eft.config import Searching, Settings, Training
 from eft.errors import UserError
 from eft.runs import open_run
@@ -68,10 +69,10 @@ def test_every_model_loads_with_the_papers_settings():
     names = sorted(path.stem for path in (ROOT / "conf" / "model").iterdir())
     assert names == ["qwen3-8b", "qwen3.5-2b", "qwen3.5-4b", "qwen3.5-9b", "smollm2-135m", "tiny-qwen3.5"]
     for name in names:
-        config = cli.load_config("sft", Training, [f"model={name}"])
+        config = load_config("sft", Training, [f"model={name}"])
         assert (config.model.name, config.batch_size, config.peft) == (name, 128, None)
         assert (config.trainer["learning_rate"], config.trainer["num_train_epochs"]) == (1e-5, 1)
-    search = cli.load_config("eval", Searching, [])
+    search = load_config("eval", Searching, [])
     assert (search.iterations, search.temperature, search.top_p, search.max_new_tokens) == (100, 0.7, 0.95, 30000)
 
 
@@ -82,7 +83,7 @@ class _Paths(Settings, extra="ignore"):
 
 @given(st.text("aé日 (-=&", min_size=1, max_size=6).map(lambda text: f"/x{text}y"))
 def test_any_path_passes_through_an_override(path):
-    config = cli.load_config("report", _Paths, [f"runs=[{path},/b]", f"out={path}"])
+    config = load_config("report", _Paths, [f"runs=[{path},/b]", f"out={path}"])
     assert (config.runs, config.out) == ([path, "/b"], path)
 
 

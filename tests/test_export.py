@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
 
-from eft.cli import load_config
+from eft.compose import load_config
 from eft.config import Searching
 from eft.data.prepared import Prepared
 from eft.errors import UserError
@@ -143,6 +143,10 @@ def test_pushing_happens_only_when_asked_and_is_private(trained):
         export(trained / "sft", trained / "finch", "push_to_hub=me/finch")
     hub.return_value.create_repo.assert_called_once_with("me/finch", private=True, exist_ok=True)
     assert hub.return_value.upload_folder.call_args.kwargs["folder_path"] == trained / "finch"
+    with mock.patch("huggingface_hub.HfApi", autospec=True) as hub, pytest.raises(UserError, match="is public"):
+        hub.return_value.repo_info.return_value.private = False
+        export(trained / "sft", trained / "finch", "push_to_hub=me/finch")
+    assert not hub.return_value.upload_folder.called
 
 
 def test_held_out_tasks_in_the_data_are_named_by_the_checkpoint_and_every_report(tmp_path):

@@ -169,6 +169,18 @@ def test_a_reply_gets_what_is_left_of_the_context_and_a_prompt_past_it_spends_an
         search(tmp_path / "never", *server.overrides, "search.islands=1")
 
 
+def test_a_reasoning_model_of_openai_gets_the_parameters_that_it_takes(server, tmp_path):
+    refusals = {
+        "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
+        "temperature": "Unsupported value: 'temperature' does not support 0.7 with this model.",
+    }
+    server.answer = lambda body: next((text for key, text in refusals.items() if key in body), None) or mutate(body)
+    with pytest.raises(UserError, match="temperature=null top_p=null"):
+        search(tmp_path, *server.overrides)
+    assert len(search(tmp_path, *server.overrides, "temperature=null", "top_p=null")) == 6
+    assert server.requests[-1]["max_completion_tokens"] == 30000
+
+
 def test_a_killed_search_resumes_without_losing_or_repeating_a_reply(server, tmp_path):
     def half_bad(body):
         return {"content": "No idea."} if body["seed"] % 2 else mutate(body)
@@ -254,6 +266,8 @@ def test_on_a_gpu_machine_vllm_is_started_and_stopped(tmp_path, monkeypatch):
     assert not psutil.pid_exists(pid)
     assert "--language-model-only --host 127.0.0.1" in " ".join(arguments)
     assert "--data-parallel-size 2" in " ".join(arguments)
-    (tmp_path / "vllm").write_text("#!/bin/sh\necho 'CUDA out of memory'")
+    (tmp_path / "vllm").write_text(
+        "#!/bin/sh\necho 'OutOfMemoryError: CUDA out of memory\nRuntimeError: See root cause above'"
+    )
     with pytest.raises(UserError, match="CUDA out of memory"):
         search(tmp_path / "failed", f"model.path={tmp_path}")

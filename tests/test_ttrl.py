@@ -12,12 +12,13 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from benchmarks.ttrl import plain_generate, plain_gradient
 from eft import config as settings
-from eft.cli import load_config
+from eft.compose import load_config
 from eft.errors import UserError
 from eft.records import Reply, Transition
 from eft.search import vllm
 from eft.search.puct import Archive
 from eft.tasks.task import Evaluation
+from eft.training import memory
 from eft.training.advantages import adaptive_beta, entropic_advantages, rewards
 from eft.training.generation import Completion, Generator, Prompt
 from eft.training.learner import Group, Learner
@@ -120,6 +121,12 @@ def test_sharing_the_prompt_gives_the_plain_loops_rollouts_and_gradient(folder, 
     assert learner.update(groups)["log_prob_gap"] == pytest.approx(0.1, abs=1e-4)
     torch.testing.assert_close({name: each.grad for name, each in trained.items()}, expected, atol=1e-4, rtol=1e-3)
     assert any("lm_head.lora_B" in name for name in trained)
+
+
+def test_the_memory_plan_counts_what_the_learner_keeps_for_the_backward_pass():
+    learner = learner_of(tiny_folder(), "model.bf16=true")
+    short, long = (sum(memory._saved_bytes(learner.model, tokens, learner.layout)) for tokens in (64, 192))
+    assert sum(learner._memory.kept) == pytest.approx((long - short) / 128, rel=0.02)
 
 
 def test_one_update_raises_the_probability_of_the_best_rollout(folder, tmp_path):

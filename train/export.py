@@ -61,6 +61,8 @@ def push(folder: Path, repo: str, private: bool) -> None:
     try:
         hub = HfApi()
         url = hub.create_repo(repo, private=private, exist_ok=True)
+        if private and not hub.repo_info(url.repo_id).private:  # creating it leaves one that exists as it is
+            raise ValueError("it exists and is public; set private=false to publish there")
         hub.upload_folder(repo_id=url.repo_id, folder_path=folder, ignore_patterns=[".*", MANIFEST])
     except Exception as error:  # the hub's client raises its own errors, httpx's and OSError
         raise UserError(f"could not push to {repo} ({first_line(error)}); {folder} is whole") from None

@@ -42,7 +42,7 @@ class Timer(TrainerCallback):  # type: ignore[misc]
 
 
 def eft(spec: dict[str, Any], timer: Timer) -> None:
-    from eft.cli import load_config
+    from eft.compose import load_config
     from eft.config import Training
     from eft.data.prepared import Prepared
     from eft.training.job import Job

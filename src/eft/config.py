@@ -84,7 +84,7 @@ class Endpoint(Settings):
     model: str | None
     key_env: str
     concurrency: PositiveInt
-    timeout: PositiveFloat
+    timeout: PositiveFloat | None
     retries: NonNegativeInt
 
     @model_validator(mode="after")
@@ -126,8 +126,8 @@ class Searching(TaskSources):
     model: Weights
     endpoint: Endpoint
     scripted: bool
-    temperature: NonNegativeFloat
-    top_p: Annotated[float, Field(gt=0, le=1)]
+    temperature: NonNegativeFloat | None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None
     max_new_tokens: PositiveInt
     thinking: bool | None
     serve: Literal["auto", "vllm", "local"]

@@ -2,13 +2,16 @@
 
 import json
 import shlex
+import signal
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from eft.errors import UserError
+from eft.paths import die_with_parent
 from eft.runs import digest, read_manifest, write_text
 from eft.search.vllm import gpu_count
 from eft.terminal import say
@@ -61,7 +64,9 @@ class Step:
         launcher = []
         if self.stage in TRAINING_STAGES and (accelerate or gpu_count() > 1):
             launcher = ["-m", "accelerate.commands.launch", *(["--config_file", str(accelerate)] if accelerate else [])]
-        if subprocess.run([*_PYTHON, *launcher, "-m", "eft", *self.arguments]).returncode:
+        # A stage that outlived a killed pipeline would keep its folder locked. On SIGTERM, training saves first.
+        command = [*_PYTHON, *launcher, "-m", "eft", *self.arguments]
+        if subprocess.run(command, preexec_fn=partial(die_with_parent, signal.SIGTERM)).returncode:
             raise UserError(f"`{self}` failed; once that is mended, the same command goes on from there")
         if read_manifest(self.out):
             write_text(self.out / _COMMAND, self._signature)

@@ -55,6 +55,9 @@ class Sandbox:
             failure = None if trial.error is None else trial.output or trial.error
         except _NotStarted as error:
             failure = str(error)
+        except BaseException:
+            await self.__aexit__()
+            raise
         if failure:
             await self.__aexit__()
             raise UserError(

@@ -28,6 +28,7 @@ from typing import NoReturn
 
 import psutil
 
+from eft.paths import is_full
 from eft.sandbox import candidate
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Job, Outcome
@@ -79,6 +80,8 @@ def _supervise(job: Job, connection: socket.socket) -> Outcome:
     finally:
         status = _kill_all(pid)
         shutil.rmtree(scratch, ignore_errors=True)
+    if is_full(scratch.parent):
+        raise OSError("no room for scratch folders")  # which is no fault of the candidate's, so it must not be scored
     # The folder's name is random, and would make prompts that quote an error differ from run to run.
     output, answer = (re.sub(rb"%b(/tmp\w{8})?" % re.escape(bytes(scratch)), b".", each) for each in received.values())
     printed = output[-_KEPT_CHARACTERS:].decode(errors="replace")

@@ -25,10 +25,14 @@ class Connection:
             base_url=url, api_key=key or "unset", timeout=endpoint.timeout, max_retries=endpoint.retries
         )
 
-    def failure(self, error: openai.APIError) -> UserError:
+    def failure(self, error: openai.APIError, waited: bool = True) -> UserError:
         url, detail = self.client.base_url, first_line(error)[:300]
         if self._key:
             detail = detail.replace(self._key, "***")
+        if isinstance(error, openai.APITimeoutError) and waited:
+            return UserError(f"{url} did not answer in time; raise endpoint.timeout or lower endpoint.concurrency")
+        if error.param in ("temperature", "top_p"):
+            return UserError(f"{url} refused {error.param} ({detail}); temperature=null top_p=null leaves both out")
         if isinstance(error, openai.APIConnectionError):
             return UserError(f"cannot reach {url} ({detail}); start the server or correct endpoint.url")
         if isinstance(error, openai.AuthenticationError | openai.PermissionDeniedError):
@@ -46,7 +50,7 @@ async def connect(endpoint: Endpoint, url: str, model: str, key: str) -> AsyncIt
         try:
             await client.with_options(max_retries=0, timeout=_CHECK_SECONDS).get("/models", cast_to=str)
         except openai.APIConnectionError as error:
-            raise server.failure(error) from None
+            raise server.failure(error, waited=False) from None
         except openai.APIStatusError:
             pass  # something answers, and not every server lists its models
         yield server
@@ -55,11 +59,12 @@ async def connect(endpoint: Endpoint, url: str, model: str, key: str) -> AsyncIt
 class EndpointMutator:
     def __init__(self, config: Searching, server: Connection) -> None:
         self._config, self._server = config, server
+        self._limit = "max_tokens"  # every server knows this name, but OpenAI's reasoning models refuse it
 
     async def reply(self, request: Request) -> Reply:
         # If the prompt and the longest reply do not fit the context together, the reply gets what is left.
         async with self._server.slots:
-            response = await self._ask(request, self._config.max_new_tokens) or await self._ask(request, openai.omit)
+            response = await self._ask(request, self._config.max_new_tokens) or await self._ask(request, None)
         if response is None:
             return Reply("", finish_reason="prompt_too_long")
         if not getattr(response, "choices", None):
@@ -71,22 +76,24 @@ class EndpointMutator:
         tokens = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
         return Reply(content, reasoning, choice.finish_reason, *tokens)
 
-    async def _ask(self, request: Request, max_tokens: int | openai.Omit) -> Any:
+    async def _ask(self, request: Request, max_tokens: int | None) -> Any:
         """The server's response, or None if the request is too long for it."""
         config = self._config
         messages: Any = request.messages
-        thinking = {"chat_template_kwargs": {"enable_thinking": config.thinking}}
+        thinking, limit = {"chat_template_kwargs": {"enable_thinking": config.thinking}}, self._limit
+        sampling: dict[str, Any] = {"temperature": config.temperature, "top_p": config.top_p, limit: max_tokens}
         try:
             return await self._server.client.chat.completions.create(
                 model=self._server.model,
                 messages=messages,
-                temperature=config.temperature,
-                top_p=config.top_p,
-                max_tokens=max_tokens,
                 seed=request.seed,
                 extra_body=None if config.thinking is None else thinking,
+                **{key: value for key, value in sampling.items() if value is not None},
             )
         except openai.APIError as error:
             if isinstance(error, openai.BadRequestError) and any(words in str(error).lower() for words in _TOO_LONG):
                 return None
+            if limit == "max_tokens" and "max_completion_tokens" in str(error):
+                self._limit = "max_completion_tokens"
+                return await self._ask(request, max_tokens)
             raise self._server.failure(error) from None

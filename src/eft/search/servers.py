@@ -15,6 +15,8 @@ from eft.terminal import say
 if TYPE_CHECKING:
     from eft.search.endpoint import Connection
 
+_MAX_SEQUENCES = 256
+
 
 @asynccontextmanager
 async def open_server(
@@ -22,15 +24,20 @@ async def open_server(
 ) -> AsyncIterator["Connection | None"]:
     """`log`, `options` and `variables` are for a vLLM of our own."""
     url, model, key = config.endpoint.url, config.endpoint.model, os.environ.get(config.endpoint.key_env, "")
+    endpoint = config.endpoint
     async with AsyncExitStack() as stack:
         if weights and not url and _wants_vllm(config.serve, weights):
             model, key = vllm.SERVED_NAME, secrets.token_hex()
+            # A reply waits its turn for as long as it takes: after a time-out it would start again from nothing.
+            endpoint = endpoint.model_copy(update={"timeout": None})
+            # Qwen3.5 does not start unless its cache has a block for every sequence, and the default is 1,024.
+            options = [*options, "--max-num-seqs", str(min(endpoint.concurrency, _MAX_SEQUENCES))]
             serving = vllm.serving(locate(weights), log, options, {**variables, "VLLM_API_KEY": key})
             url = await stack.enter_async_context(serving)
         if url and model:
             from eft.search.endpoint import connect  # the client takes half a second to import
 
-            yield await stack.enter_async_context(connect(config.endpoint, url, model, key))
+            yield await stack.enter_async_context(connect(endpoint, url, model, key))
         else:
             yield None
 

@@ -64,7 +64,11 @@ async def serving(folder: Path, log: Path, options: Sequence[str], variables: Ma
     say(f"Starting vLLM; its log is {log}")
     log.parent.mkdir(parents=True, exist_ok=True)
     inherited = {name: value for name, value in os.environ.items() if not _OF_A_LAUNCHER.match(name)}
-    with supervised(command, log, {**inherited, **variables}) as server:
+    # FlashInfer compiles kernels as it starts, with the environment's ninja. Seeded requests never use its sampler.
+    path = os.pathsep.join([str(Path(vllm).parent), os.environ.get("PATH", os.defpath)])
+    environment = {"VLLM_USE_FLASHINFER_SAMPLER": "0", **inherited, "PATH": path, **variables}
+    log.unlink(missing_ok=True)
+    with supervised(command, log, environment) as server:
         await _wait_until_healthy(server, port, log)
         yield f"http://127.0.0.1:{port}/v1"
 
@@ -72,11 +76,16 @@ async def serving(folder: Path, log: Path, options: Sequence[str], variables: Ma
 async def _wait_until_healthy(server: subprocess.Popen[bytes], port: int, log: Path) -> None:
     for _ in range(_START_SECONDS * 2):
         if server.poll() is not None:
-            last_line = "".join(log.read_text(errors="replace").strip().splitlines()[-1:])
-            raise UserError(f"vLLM stopped while starting ({last_line}); see {log}")
+            raise UserError(f"vLLM stopped while starting ({_cause(log.read_text(errors='replace'))}); see {log}")
         with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
             connection.request("GET", "/health")
             if connection.getresponse().status == 200:
                 return
         await asyncio.sleep(0.5)
     raise UserError(f"vLLM was not ready after {_START_SECONDS // 60} minutes; see {log}")
+
+
+def _cause(log: str) -> str:
+    """Where its engine fails, vLLM's last words only point at an earlier error."""
+    errors = [error for error in re.findall(r"\w+Error: .*", log) if "See root cause" not in error]
+    return "".join((errors or log.strip().splitlines())[-1:])

@@ -72,6 +72,7 @@ def trl_arguments(kind: Any, config: Training, zero: dict[str, Any] | None, **ou
         "run_name": f"{config.model.name}-{config.out.name}",
         "activation_checkpointing": True,  # the trainer then turns it on and off per micro-step
         "log_level_replica": "error",
+        "ddp_timeout": 4 * 3600,  # the other ranks wait while the first converts a checkpoint
         "disable_tqdm": True,
         "logging_nan_inf_filter": False,
     }

@@ -9,7 +9,7 @@ from eft.terminal import say, show_table
 from eft.training import hardware
 from eft.training.hardware import GB
 from eft.training.job import Job
-from eft.training.memory import layer_types
+from eft.training.memory import head_size, layer_types
 from eft.training.samples import Pair, Samples
 
 _ASSUMED_MFU = 0.35
@@ -20,8 +20,7 @@ def forward_flops(architecture: Any, parameters: int, samples: Samples, pairs: I
     """Matrix products and causal attention of one forward pass. A backward pass costs twice as much."""
     head = architecture.vocab_size * architecture.hidden_size
     body = parameters - head * (1 if architecture.tie_word_embeddings else 2)
-    heads = architecture.num_attention_heads
-    width = heads * (getattr(architecture, "head_dim", None) or architecture.hidden_size // heads)
+    width = architecture.num_attention_heads * head_size(architecture)
     attention = width * layer_types(architecture).count("full_attention")
     lengths = [(samples.length(pair), samples.reply_length(pair)) for pair in pairs]
     return float(sum(2 * (body * tokens + head * reply + attention * tokens**2) for tokens, reply in lengths))

@@ -16,9 +16,11 @@ from eft.sandbox.client import Sandbox
 from eft.search.mutator import Request
 from eft.training import hardware
 from eft.training.chat import generation_prompt, load_tokenizer, stop_tokens
+from eft.training.memory import cache_bytes_per_token
 from eft.training.models import load_model, model_folder
 
 _QUIET_SECONDS = 0.02
+_CACHE_SHARE = 0.4  # of the memory, should every row of a batch run to its limit
 
 
 @dataclass(frozen=True)
@@ -65,14 +67,19 @@ class Generator:
     def __init__(self, model: Any, stops: Sequence[int], temperature: float, top_p: float, batch: int) -> None:
         self._model, self._stops, self._batch = model, stops, batch
         self._temperature, self._top_p = temperature, TopPLogitsWarper(top_p) if top_p < 1 else None
+        # From the whole memory and not from what is free, so that the batches are the same each time.
+        per_token = cache_bytes_per_token(model.config, model.dtype)
+        self._cache_tokens = int(_CACHE_SHARE * hardware.memory_per_rank()[1] / per_token)
 
     async def complete(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> AsyncIterator[tuple[int, Completion]]:
         """Each prompt's number and completion, as soon as it ends."""
         for row in (row for row, prompt in enumerate(prompts) if not prompt.room):
             yield row, Completion()
         fitting = [row for row, prompt in enumerate(prompts) if prompt.room]
-        for start in range(0, len(fitting), self._batch):
-            rows = fitting[start : start + self._batch]
+        longest = max((len(prompts[row].tokens) + prompts[row].room for row in fitting), default=1)
+        size = max(min(self._batch, self._cache_tokens // longest), 1)
+        for start in range(0, len(fitting), size):
+            rows = fitting[start : start + size]
             streams = {row: torch.Generator().manual_seed(seeds[row]) for row in rows}
             completions, batch = (
                 {row: Completion() for row in rows},
@@ -151,7 +158,8 @@ class LocalMutator:
         folder, dtype = model_folder(weights), torch.bfloat16 if hardware.has_fast_bf16() else torch.float32
         model = load_model(folder, dtype).to(hardware.device()).eval()
         self._chat, self._sandbox = Chat(folder, model, config.max_new_tokens, config.thinking), sandbox
-        self._generator = Generator(model, self._chat.stops, config.temperature, config.top_p, config.generation_batch)
+        temperature = 1 if config.temperature is None else config.temperature
+        self._generator = Generator(model, self._chat.stops, temperature, config.top_p or 1, config.generation_batch)
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._round = asyncio.Lock()
 

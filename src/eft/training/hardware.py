@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 GB = 2**30
-INSTALL_KERNELS = 'pip install --no-build-isolation ".[kernels]"'
+INSTALL_KERNELS = 'pip install wheel hatchling editables && pip install --no-build-isolation -e ".[kernels]"'
 
 _CPU_BUFFERS = 0.3 * GB  # what the kernels and the trainer add once training starts
 _KERNELS = {"flash-attn": "flash_attn", "flash-linear-attention": "fla", "causal-conv1d": "causal_conv1d"}

@@ -165,7 +165,7 @@ def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
     choices = (config.trainer["bf16"], config.model.bf16, for_gpus or hardware.has_fast_bf16())
     bf16 = next(choice for choice in choices if choice is not None)
     tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS["cuda" if for_gpus else hardware.device().type]
-    layout = Layout(ranks, sharded, offload, bf16, config.lora if config.peft else None, tokens)
+    layout = Layout(ranks, sharded, offload, bf16, config.lora if config.peft else None, tokens, bf16 and not sharded)
     return layout, zero if sharded else None
 
 

@@ -40,7 +40,7 @@ class Learner:
         self._config = config
         bf16 = hardware.has_fast_bf16() if config.model.bf16 is None else config.model.bf16
         tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device().type]
-        self.layout = Layout(hardware.world_size(), False, False, bf16, config.lora, tokens)
+        self.layout = Layout(hardware.world_size(), False, False, bf16, config.lora, tokens, False, config.lora_head)
         architecture = AutoConfig.from_pretrained(folder)
         # A server loads the whole checkpoint, and knows the text model's layers by longer names.
         self._nested = hasattr(architecture, "vision_config")

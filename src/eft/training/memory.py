@@ -29,6 +29,8 @@ class Layout:
     bf16: bool
     lora: Lora | None
     micro_batch_tokens: int
+    autocast: bool
+    adapts_head: bool = False
 
     @property
     def dtype(self) -> torch.dtype:
@@ -75,9 +77,9 @@ def plan_memory(config: Any, layout: Layout, budget: float, capacity: float) -> 
         gathered = width * (total if keep_gathered else min(total, 2 * head))
         fixed = width * total / layout.ranks + state + update + gathered
     else:
-        autocast_copies = 2 * total if layout.bf16 and width == 4 else 0
+        autocast_copies = 2 * total if layout.autocast and width == 4 else 0
         fixed = width * (total - trained) + 16 * trained + autocast_copies
-    head_gradients = 0 if layout.lora else (4 + 2 * width) * head
+    head_gradients = 0 if layout.lora and not layout.adapts_head else (4 + 2 * width) * head
     kept = _kept_per_token(config, layout)
     fixed += head_gradients + hardware.memory_outside_tensors()
     return MemoryPlan(budget, fixed, kept, width * config.hidden_size, keep_gathered, total)
@@ -87,9 +89,21 @@ def layer_types(config: Any) -> list[str]:
     return list(getattr(config, "layer_types", None) or ["full_attention"] * config.num_hidden_layers)
 
 
+def head_size(config: Any) -> int:
+    return int(getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads)
+
+
+def cache_bytes_per_token(config: Any, dtype: torch.dtype) -> int:
+    """Keys and values, while generating."""
+    heads: int = getattr(config, "num_key_value_heads", config.num_attention_heads)
+    return 2 * layer_types(config).count("full_attention") * heads * head_size(config) * dtype.itemsize
+
+
 def _build(config: Any, layout: Layout) -> Any:
-    model = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)](config)
-    return add_adapter(model, layout.lora) if layout.lora else model
+    """PEFT makes an adapter fp32, and ZeRO-3 casts it back."""
+    model = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)](config).to(layout.dtype)
+    model = add_adapter(model, layout.lora, layout.adapts_head) if layout.lora else model
+    return model.to(layout.dtype) if layout.sharded else model
 
 
 def _kept_per_token(config: Any, layout: Layout) -> tuple[float, ...]:
@@ -100,7 +114,7 @@ def _kept_per_token(config: Any, layout: Layout) -> tuple[float, ...]:
     probe.layer_types = sorted(set(types))
     probe._attn_implementation = hardware.attention(layout.bf16)
     with torch.device("meta"):
-        model = _build(probe, layout).to(layout.dtype)
+        model = _build(probe, layout)
     model.to_empty(device=hardware.device())
     for tensor in (*model.parameters(), *model.buffers()):
         tensor.data.zero_()
@@ -122,7 +136,7 @@ def _saved_bytes(model: Any, tokens: int, layout: Layout) -> list[int]:
     hooks = [layer.register_forward_hook(lambda *_: totals.append(sum(storages.values()))) for layer in layers]
     device = hardware.device()
     inputs = torch.zeros(1, tokens, model.config.hidden_size, dtype=layout.dtype, device=device, requires_grad=True)
-    autocast = torch.autocast(device.type, torch.bfloat16, enabled=layout.bf16 and not layout.sharded)
+    autocast = torch.autocast(device.type, torch.bfloat16, enabled=layout.autocast)
     with autocast, torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         model.get_decoder()(inputs_embeds=inputs, use_cache=False)
     for hook in hooks:

@@ -73,7 +73,8 @@ class ServedGenerator:
                 raise UserError(
                     f"the server does not apply adapters to the {name} as the trainer does: a trial one moves "
                     f"log-probabilities by {change:.2g}, and the server's are {gap:.2g} off. Check that it serves the "
-                    f"same weights, or set {'lora_head=false' if name == 'head' else 'serve=local'}"
+                    f"same weights with --logprobs-mode processed_logprobs, or set "
+                    f"{'lora_head=false' if name == 'head' else 'serve=local'}"
                 )
 
     async def _compare(self, learner: Learner, prompt: Prompt) -> tuple[float, float]:

@@ -1,0 +1,113 @@
+"""A stage's YAML and the command line's overrides → its checked settings, or one line that says what is wrong."""
+
+import difflib
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from hydra import compose, initialize_config_dir
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import BaseModel, ValidationError
+from yaml import YAMLError
+
+from eft.errors import UserError, first_line
+from eft.paths import RECIPE
+
+Config = TypeVar("Config", bound=BaseModel)
+
+
+def load_config(stage: str, schema: type[Config], overrides: Sequence[str]) -> Config:
+    try:
+        return schema.model_validate(_compose(stage, overrides))
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key = ".".join(map(str, problem["loc"]))
+        reason = problem["msg"].removeprefix("Value error, ")
+        about_a_group = problem["type"] == "value_error" and isinstance(problem["input"], dict)
+        if problem["type"] == "extra_forbidden":
+            if key in ("experiment", "collection"):
+                raise UserError(f"the first line of your {key}'s YAML must be: # @package _global_") from None
+            reason = "unknown key"
+        raise UserError(f"{key}={problem['input']}: {reason}" if key and not about_a_group else reason) from None
+
+
+def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:
+    _refuse_shadowed(overrides)
+    with initialize_config_dir(str(RECIPE / "conf"), version_base="1.3"):
+        try:
+            own = [f"hydra.searchpath=[{_quote(f'file://{folder}')}]" for folder in _conf_folders()[1:]]
+            config = compose(stage, [*own, *map(_quoted, overrides)])
+            if missing := OmegaConf.missing_keys(config):
+                raise UserError(f"set {' and '.join(f'{key}=' for key in sorted(missing))}; see `eft {stage} --help`")
+            values = OmegaConf.to_container(config, resolve=True)
+        except MissingConfigException as error:
+            group, _, choice = (error.missing_cfg_file or "").partition("/")
+            raise UserError(f"unknown {group} {choice!r}; choose from {', '.join(choices(group))}") from None
+        except YAMLError as error:
+            raise UserError(f"a config is not valid YAML: {error}") from None
+        except (HydraException, OmegaConfBaseException) as error:
+            if unchosen := re.match(r"You must specify '(\w+)'", str(error)):
+                raise UserError(f"set {unchosen[1]}= to one of {', '.join(choices(unchosen[1]))}") from None
+            if unknown := re.match(r"Could not override '(.+?)'", str(error)):
+                raise UserError(_unknown_key(stage, unknown[1])) from None
+            raise UserError(first_line(error)) from None
+    assert isinstance(values, dict)
+    return values
+
+
+def _unknown_key(stage: str, key: str) -> str:
+    *parents, leaf = key.split(".")
+    siblings = OmegaConf.select(compose(stage), ".".join(parents))
+    close = difflib.get_close_matches(leaf, list(siblings) if OmegaConf.is_dict(siblings) else [], n=1)
+    if close:
+        return f"unknown key {key!r}; did you mean {'.'.join([*parents, close[0]])}?"
+    if parents == ["trainer"]:
+        return f"unknown key {key!r}; a TRL setting that the config does not list takes a plus: +{key}="
+    return f"unknown key {key!r}; see `eft {stage} --help`"
+
+
+def _quoted(override: str) -> str:
+    """Quote what Hydra's grammar refuses in a bare value, such as a path with brackets or accents."""
+    key, equals, value = override.partition("=")
+    if not equals and not key.startswith("~"):
+        raise UserError(f"expected key=value, got {override!r}")
+    try:
+        if not OverridesParser.create().parse_override(override).is_sweep_override():
+            return override
+    except HydraException:
+        pass
+    if not (value.startswith("[") and value.endswith("]")):
+        return f"{key}={_quote(value)}"
+    item = r"(\s*\w+:)?([^][{},]*[^][{},\s])" if "{" in value else r"()([^][,]*[^][,\s])"
+    return f"{key}={re.sub(item, lambda match: (match[1] or '') + _quote(match[2]), value)}"
+
+
+def _quote(text: str) -> str:
+    return QuotedString(text.strip().strip("'\""), Quote.single).with_quotes()
+
+
+def _conf_folders() -> list[Path]:
+    """Ours, and then the user's: $EFT_CONF, or conf/ in the working folder."""
+    own = Path(os.environ.get("EFT_CONF") or "conf").expanduser().resolve()
+    if os.environ.get("EFT_CONF") and not own.is_dir():
+        raise UserError(f"$EFT_CONF is {own}, which is not a folder")
+    return list(dict.fromkeys([RECIPE / "conf", *[own] * own.is_dir()]))
+
+
+def choices(group: str) -> list[str]:
+    return sorted({path.stem for folder in _conf_folders() for path in (folder / group).glob("*.yaml")})
+
+
+def _refuse_shadowed(overrides: Sequence[str]) -> None:
+    """Hydra would take ours without a word."""
+    for group, _, choice in (override.partition("=") for override in overrides):
+        if choice in choices(group):
+            ours, *others = (path for folder in _conf_folders() if (path := folder / group / f"{choice}.yaml").exists())
+            if others and others[0].read_bytes() != ours.read_bytes():
+                raise UserError(f"{others[0]} has the name of a built-in {group}; rename it")
