@@ -25,7 +25,7 @@ def run(
             while process.poll() is None:
                 peak = max(peak, sum(map(_memory, running))) if watch_memory else 0
                 with suppress(psutil.TimeoutExpired):
-                    process.wait(0.25)
+                    process.wait(0.1)
             if process.returncode:
                 log.seek(0)
                 raise SystemExit(f"{log.read()}\nfailed: {process.args}")

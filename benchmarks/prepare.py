@@ -30,14 +30,14 @@ def generate(folder: Path, first_file: int, rows: int) -> None:
     sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
     corpus = "".join(path.read_text(errors="replace") for path in sources).encode("ascii", "ignore").decode()
     corpus = corpus.replace("```", "")
-    for number in range(first_file, rows // _ROWS_PER_FILE):
+    for number in range(first_file, max(rows // _ROWS_PER_FILE, 1)):
         stream, table = random.Random(number), []
 
         def text(tokens: float, stream: random.Random = stream) -> str:
             start = stream.randrange(len(corpus) - 200_000)
             return corpus[start : start + int(tokens * _CHARACTERS_PER_TOKEN)]
 
-        for row, (prompt, reply) in enumerate(finch_like.lengths(_ROWS_PER_FILE, number)):
+        for row, (prompt, reply) in enumerate(finch_like.lengths(min(rows, _ROWS_PER_FILE), number)):
             run = number * _ROWS_PER_FILE // 100 + row // 100
             task = _LEAKED[run % 2] if run % 80 < 2 else f"task_{run % 440}"
             # Real prompts and reasoning are not all ASCII, which makes them slower to decode.

@@ -26,9 +26,9 @@ from eft.tasks.suites import resolve_one
 from eft.tasks.task import Evaluation
 from eft.training import hardware
 from eft.training.advantages import adaptive_beta, entropic_advantages, rewards
-from eft.training.discovery import Discovery
 from eft.training.generation import Chat, Completion, Generator, Prompt
 from eft.training.learner import Group, Learner
+from eft.training.learning_search import LearningSearch
 from eft.training.models import model_folder
 from eft.training.ttrl import join_ranks
 
@@ -86,7 +86,7 @@ def plain_gradient(model: Any, groups: Sequence[Group], kl: float, batch: int = 
         torch.stack(losses).sum().backward()
 
 
-async def plain_step(search: Discovery) -> list[str]:
+async def plain_step(search: LearningSearch) -> list[str]:
     config, chat, model = search.config, search.chat, search.learner.model
     attempts, generated = Attempts(search.task, config.search, search.seed), []
     for place, parent in enumerate(search.archive.pick()):
@@ -113,7 +113,7 @@ async def plain_step(search: Discovery) -> list[str]:
     return replies
 
 
-async def our_step(search: Discovery) -> list[str]:
+async def our_step(search: LearningSearch) -> list[str]:
     groups, metrics = await search.step(1, lambda steps=1, note="": None)
     if not metrics["updated"]:
         raise SystemExit("no group had unequal rewards, so there is no update to time; use a tuned --model")
@@ -132,7 +132,7 @@ async def compare(config: TestTimeRL, repeats: int) -> None:
     seconds: dict[Any, list[float]] = {plain_step: [], our_step: []}
     alike, cosines = [], []
     async with Sandbox(config.sandbox) as sandbox:
-        first = Discovery(
+        first = LearningSearch(
             config, task, 0, await task.evaluate(task.program, sandbox), sandbox, chat, generator, learner
         )
         for seed in range(repeats):

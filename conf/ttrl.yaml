@@ -14,7 +14,7 @@ learn: true              # false is the control: the same search with frozen wei
 # TTT-Discover's settings.
 steps: 50
 parents: 8
-rollouts: 64             # per parent
+rollouts: 64             # per parent; at least 3
 temperature: 1.0
 max_new_tokens: 32768    # or what the prompt leaves of model.max_length
 puct: {c: 1.0, children: 2, states: 1000}

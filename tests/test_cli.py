@@ -65,6 +65,23 @@ def test_a_mistake_found_after_importing_torch_is_one_line_too(small_data, tmp_p
     assert (done.returncode, done.stderr) == (1, "error: model folder /no/model does not exist\n")
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "error"),
+    [
+        ("experiment/mine", "about: Mine.", "must be: # @package _global_"),
+        ("experiment/mine", "# @package _global_\nabout: Mine.", "lacks steps"),
+        ("experiment/mine", "about: [", "not valid YAML"),
+        ("experiment/kto", "about: Mine.", "name of a built-in experiment"),
+    ],
+)
+def test_a_mistake_in_a_config_of_ones_own_is_named(name, text, error, tmp_path, monkeypatch):
+    (tmp_path / "experiment").mkdir()
+    (tmp_path / f"{name}.yaml").write_text(text)
+    monkeypatch.setenv("EFT_CONF", str(tmp_path))
+    with pytest.raises(UserError, match=error):
+        run("pipeline", name.replace("/", "="), "dry_run=true")
+
+
 def test_every_model_loads_with_the_papers_settings():
     names = sorted(path.stem for path in (ROOT / "conf" / "model").iterdir())
     assert names == ["qwen3-8b", "qwen3.5-2b", "qwen3.5-4b", "qwen3.5-9b", "smollm2-135m", "tiny-qwen3.5"]

@@ -202,7 +202,7 @@ def test_edits_are_classed_by_their_syntax_trees():
         "x = True",
     ]
     history, shapes = History(), [shape({"policy.py": source.encode()}) for source in sources]
-    edits = [history.add(before, after) for before, after in pairwise(shapes)]
+    edits = [history.add(before, after, False) for before, after in pairwise(shapes)]
     assert edits == ["parametric", "retest", "synthesis", "rollback", *["synthesis"] * 4]
 
 

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import runpy
 import shutil
 import venv
@@ -16,7 +17,7 @@ from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks.held_out import Match, match_content, match_name
 from eft.tasks.suites import built_in, resolve, suites
-from tests.helpers import eft, evaluate, read, run
+from tests.helpers import ROOT, eft, evaluate, read, run
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="C++ tasks need g++")
 
@@ -334,6 +335,41 @@ def test_an_upstream_prompt_and_program_go_with_our_verifier(upstream):
     assert (task.statement, task.third_party) == ("Guess it.", False)
     assert task.version != resolve(["erdos_min_overlap"], TaskSources())[0].version
     assert evaluate("erdos_min_overlap", upstream={"erdos_min_overlap": upstream}).value == pytest.approx(0.5)
+
+
+@pytest.fixture
+def own_task(tmp_path):
+    """The manual's example."""
+    text = (ROOT / "docs/tasks.md").read_text()
+    for name, content in re.findall(r"```\w+\n# ([\w.]+)\n(.*?)```", text, re.DOTALL):
+        (tmp_path / name).write_text(content)
+    return tmp_path
+
+
+def test_values_of_either_sign_rank_in_the_tasks_direction_or_stop_the_search(own_task):
+    (own_task / "verifier.py").write_text("def verify(answer, n):\n    return answer")
+    with pytest.raises(UserError, match="value is -1; set `signed: true`"):
+        evaluate(own_task, "run = lambda: -1")
+    with (own_task / "task.yaml").open("a") as file:
+        file.write("signed: true")
+    scores = [evaluate(own_task, f"run = lambda: {n}").metrics["combined_score"] for n in (None, 5, 0, -5)]
+    assert scores == sorted(set(scores))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "error"),
+    [
+        ("verifier.py", "x = (", "verifier.py: SyntaxError"),
+        ("verifier.py", "", "must define verify"),
+        ("verifier.py", "verify = 1\ndef inputs(): pass", "verifier.py: TypeError"),
+        ("program.py.jinja", "\n{{ n }", "program.py.jinja, line 2"),
+    ],
+)
+def test_a_mistake_in_a_task_of_ones_own_names_its_file(own_task, name, text, error):
+    assert evaluate(own_task).value == pytest.approx(0.6)
+    (own_task / name).write_text(text)
+    with pytest.raises(UserError, match=error):
+        evaluate(own_task)
 
 
 def test_score_prints_one_line_and_succeeds_for_an_invalid_program_too(tmp_path):

@@ -27,9 +27,11 @@ SMOLLM = "smollm2-135m"
 
 def make_model(name: str, folder: Path) -> Path:
     """Qwen3.5's shapes get random weights, so they need no download."""
-    if name == SMOLLM:
-        return locate("HuggingFaceTB/SmolLM2-135M-Instruct")
-    config = Qwen3_5TextConfig(**dict(zip(_KEYS.split(), SHAPES[name], strict=True)))
+    return locate("HuggingFaceTB/SmolLM2-135M-Instruct") if name == SMOLLM else random_model(SHAPES[name], folder)
+
+
+def random_model(shape: tuple[int, ...], folder: Path) -> Path:
+    config = Qwen3_5TextConfig(**dict(zip(_KEYS.split(), shape, strict=True)))
     torch.manual_seed(0)
     with hardware.device():
         Qwen3_5ForCausalLM._from_config(config, dtype=torch.bfloat16).save_pretrained(folder)

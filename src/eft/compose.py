@@ -29,10 +29,10 @@ def load_config(stage: str, schema: type[Config], overrides: Sequence[str]) -> C
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
         reason = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "missing":
+            raise UserError(f"the config lacks {key}") from None
         about_a_group = problem["type"] == "value_error" and isinstance(problem["input"], dict)
         if problem["type"] == "extra_forbidden":
-            if key in ("experiment", "collection"):
-                raise UserError(f"the first line of your {key}'s YAML must be: # @package _global_") from None
             reason = "unknown key"
         raise UserError(f"{key}={problem['input']}: {reason}" if key and not about_a_group else reason) from None
 
@@ -58,6 +58,8 @@ def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:
                 raise UserError(_unknown_key(stage, unknown[1])) from None
             raise UserError(first_line(error)) from None
     assert isinstance(values, dict)
+    for group in {"experiment", "collection"} & values.keys():
+        raise UserError(f"the first line of your {group}'s YAML must be: # @package _global_")
     return values
 
 

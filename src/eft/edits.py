@@ -17,14 +17,19 @@ class History:
 
     def __init__(self) -> None:
         self._seen: set[Shape] = set()
+        self.counts = {edit: {"count": 0, "imp": 0} for edit in EDITS}
 
-    def add(self, before: Shape, after: Shape) -> Edit:
+    def add(self, before: Shape, after: Shape, improved: bool) -> Edit:
         self._seen.add(before)
-        earlier = after in self._seen
+        edit: Edit
+        if after in self._seen:
+            edit = "retest" if after == before else "rollback"
+        else:
+            edit = "parametric" if after[0] == before[0] else "synthesis"
         self._seen.add(after)
-        if earlier:
-            return "retest" if after == before else "rollback"
-        return "parametric" if after[0] == before[0] else "synthesis"
+        self.counts[edit]["count"] += 1
+        self.counts[edit]["imp"] += improved
+        return edit
 
 
 def shape(files: Mapping[str, bytes]) -> Shape:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import monotonic
@@ -13,7 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedC
 from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_LOG_EVERY_SECONDS, _WORTH_A_LINE_SECONDS = 30, 2
+_FIRST_LINE_SECONDS, _LOG_EVERY_SECONDS = 5, 30
 _UNWRAPPED = 10_000  # columns; a table sent to a file keeps each row on one line
 
 
@@ -60,22 +61,30 @@ class Advance(Protocol):
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
-    """A progress bar on a terminal, and a line every half minute in a log file."""
+    """A progress bar on a terminal. A log file gets a line every half minute, however long one step takes."""
     out = console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
-    started = last_line = monotonic()
-    with Progress(
-        *columns, TextColumn("{task.fields[note]}", markup=False), console=out, disable=not out.is_terminal
-    ) as bar:
+    note_column = TextColumn("{task.fields[note]}", markup=False)
+    started, ended = monotonic(), threading.Event()
+    with Progress(*columns, note_column, console=out, disable=not out.is_terminal) as bar:
         task = bar.add_task(title, total=total, completed=done, note="")
 
-        def advance(steps: int = 1, note: str = "") -> None:
-            nonlocal last_line
-            bar.update(task, advance=steps, note=note)
-            if not out.is_terminal and monotonic() - last_line > _LOG_EVERY_SECONDS:
-                last_line = monotonic()
-                out.print(f"{title} {bar.tasks[0].completed:.0f}/{total} {note}", soft_wrap=True)
+        def line() -> None:
+            (state,) = bar.tasks
+            text = f"{title} {state.completed:.0f}/{total} after {monotonic() - started:.0f} s {state.fields['note']}"
+            out.print(text.strip(), soft_wrap=True)
 
-        yield advance
-    if not out.is_terminal and monotonic() - started > _WORTH_A_LINE_SECONDS:
-        out.print(bar)
+        def keep_logging() -> None:
+            pause = _FIRST_LINE_SECONDS
+            while not ended.wait(pause):
+                line()
+                pause = _LOG_EVERY_SECONDS
+
+        if not out.is_terminal:
+            threading.Thread(target=keep_logging, daemon=True).start()
+        try:
+            yield lambda steps=1, note="": bar.update(task, advance=steps, note=note)
+        finally:
+            ended.set()
+    if not out.is_terminal and monotonic() - started > _FIRST_LINE_SECONDS:
+        line()

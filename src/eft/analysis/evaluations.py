@@ -59,6 +59,8 @@ def load(folders: Sequence[Path], labels: Sequence[str] | None) -> list[Evaluate
         raise UserError("labels= needs a different name for each run")
     runs = []
     for folder, label in zip(folders, labels or _labels(folders), strict=True):
+        if not folder.exists():
+            raise UserError(f"{folder} does not exist")
         manifest = read_manifest(folder)
         if manifest is None or manifest["stage"] not in _BUDGETS:
             raise UserError(f"{folder} is not the output of `eft eval`, `eft policy` or `eft ttrl`")

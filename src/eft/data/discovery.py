@@ -81,7 +81,8 @@ def discover(source: Source) -> list[Found]:
     if not logs:
         raise UserError(
             f"no search logs in {root}; expected OpenEvolve or SkyDiscover checkpoints, an OpenEvolve trace, "
-            "a ShinkaEvolve database, Finch Collection Parquet or transitions.jsonl"
+            "a ShinkaEvolve database, Finch Collection Parquet or transitions.jsonl. By default OpenEvolve saves "
+            "nothing before iteration 100; set evolution_trace.enabled: true in its config"
         )
     return [Found(source, log, _folder_names(log, root)) for log in logs.values()]
 

@@ -26,7 +26,9 @@ class Prepared:
     def open(cls, folder: Path) -> "Prepared":
         manifest = read_manifest(folder)
         if manifest is None or manifest["stage"] != "prepare" or not manifest["finished"]:
-            own_logs = f"eft prepare 'sources=[RUNS]' out={shlex.quote(str(folder))}"
+            quoted = shlex.quote(str(folder))
+            raw = any(folder.glob("[!.]*")) and (manifest or {}).get("stage") != "prepare"
+            own_logs = f"eft prepare sources={quoted} out=D" if raw else f"eft prepare 'sources=[RUNS]' out={quoted}"
             command = "eft prepare collection=finch" if folder == DEFAULT_FOLDER.absolute() else own_logs
             raise UserError(f"no prepared data in {folder}; run: {command}")
         return cls(folder, read_json(folder / SUMMARY))

@@ -51,7 +51,8 @@ async def run_agent(ledger: Ledger, command: list[str], timeout: float | None) -
     if ledger.left and (status or not ledger.submissions):
         ended = "ran out of time" if status is None else f"exited with status {status}"
         raise UserError(
-            f"the agent {ended} on {ledger.task.name} with {ledger.left} episodes left; see {log}. "
+            f"the agent {ended} on {ledger.task.name} with {ledger.left} episodes left"
+            f"{' and nothing submitted' * (not ledger.submissions)}; see {log}. "
             "The same command starts it again"
         )
     closed.touch()

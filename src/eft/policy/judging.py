@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from eft.edits import EDITS, History, shape
+from eft.edits import History, shape
 from eft.errors import UserError
 from eft.paths import write_files
 from eft.policy.ledger import Ledger, Submission
@@ -101,14 +101,13 @@ def _best_so_far(submissions: Sequence[Submission], validation: Mapping[int, flo
 
 def _timeline(ledger: Ledger, validation: Mapping[int, float]) -> dict[str, Any]:
     """Each submission's kind of edit. It counts as an improvement if it validates better than its parent."""
-    history, rows, edits = History(), [], {edit: {"count": 0, "imp": 0} for edit in EDITS}
+    history, rows = History(), []
     shapes = [shape(ledger.files(submission)) for submission in ledger.submissions]
     for submission in ledger.submissions:
         parent, mean, edit = submission.parent, validation.get(submission.index), None
         if parent is not None:
-            edit = history.add(shapes[parent], shapes[submission.index])
-            edits[edit]["count"] += 1
-            edits[edit]["imp"] += mean is not None and (parent not in validation or mean > validation[parent])
+            improved = mean is not None and (parent not in validation or mean > validation[parent])
+            edit = history.add(shapes[parent], shapes[submission.index], improved)
         row = {"episodes": len(submission.cases), "training_mean": submission.played.mean, "validation_mean": mean}
         rows.append(row | {"edit": edit or "first"})
-    return {"submissions": rows, "edits": edits}
+    return {"submissions": rows, "edits": history.counts}

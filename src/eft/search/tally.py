@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from eft.edits import EDITS, History, Shape, shape
+from eft.edits import History, Shape, shape
 from eft.records import Transition
 from eft.runs import digest, write_text
 from eft.tasks.task import SUFFIXES, Evaluation, Task
@@ -19,7 +19,6 @@ class Tally:
         self._curve: list[float | None] = []
         self._parents: dict[str, str] = {}
         self._history, self._shapes = History(), dict[str, Shape]()
-        self._edits = {edit: {"count": 0, "imp": 0} for edit in EDITS}
 
     def add(self, transition: Transition) -> None:
         evaluation, parent, child = Evaluation.of_child(transition), transition.parent_code, transition.child_code
@@ -27,9 +26,7 @@ class Tally:
         if child is not None and evaluation.beats(self.best):
             self.best, self._best_code, self._best_id = evaluation, child, transition.id
         if parent is not None and child is not None and self._task.language == "python":
-            counts = self._edits[self._history.add(self._shape(parent), self._shape(child))]
-            counts["count"] += 1
-            counts["imp"] += outcome == "imp"
+            self._history.add(self._shape(parent), self._shape(child), outcome == "imp")
         self._outcomes[outcome] += 1
         self._tokens["prompt_tokens"] += transition.reply.prompt_tokens or 0
         self._tokens["completion_tokens"] += transition.reply.completion_tokens or 0
@@ -56,7 +53,7 @@ class Tally:
             "initial": self._initial.value,
             "outcomes": {name: self._outcomes[name] for name in ("imp", "nc", "reg", "invalid")},
             **self._tokens,
-            "edits": self._edits,
+            "edits": self._history.counts,
             "curve": self._curve,
             "lineage": self.lineage(self._best_id),
             "drawing": self.best.drawing,

@@ -1,17 +1,19 @@
 """Loads a family of tasks from a folder in our layout. docs/tasks.md describes it."""
 
+import math
 import runpy
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import yaml
-from jinja2 import StrictUndefined, Template, TemplateError
-from pydantic import Field, PositiveFloat, ValidationError
+from jinja2 import StrictUndefined, Template, TemplateError, TemplateSyntaxError
+from pydantic import AfterValidator, Field, PositiveFloat, ValidationError
 
 from eft.config import Settings
 from eft.errors import UserError, first_problem
@@ -21,7 +23,7 @@ from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks import cpp
 from eft.tasks.data import Data
-from eft.tasks.task import SUFFIXES, Evaluation, Task
+from eft.tasks.task import SUFFIXES, Evaluation, Task, signed_score
 from eft.tasks.upstream import Upstream
 
 
@@ -29,7 +31,7 @@ class Variant(Settings):
     params: dict[str, Any] = Field(default_factory=dict)
     best_human: float | None = None
     best_known: float | None = None
-    reference: PositiveFloat = 1.0  # the value whose combined_score is 1
+    reference: PositiveFloat = 1.0  # the value whose combined_score is 1; on a signed task, a typical size
 
 
 class Family(Settings):
@@ -37,9 +39,10 @@ class Family(Settings):
     domain: str
     statement: str
     language: Literal["python", "cpp"] = "python"
-    entry: str = "main"
+    entry: Annotated[str, AfterValidator(lambda name: name.removesuffix("()"))] = "main"
     direction: Literal["maximize", "minimize"]
     timeout: PositiveFloat
+    signed: bool = False  # its values may be 0 or negative
     timed: bool = False  # its score depends on speed, so it runs alone
     ships: tuple[str, ...] = ()  # files of this folder that go beside the program
     data: Data | None = None
@@ -66,8 +69,8 @@ class Family(Settings):
             statement, program = upstream.statement, upstream.program
         else:
             source = self.folder / f"program{SUFFIXES[self.language]}.jinja"
-            statement = self._fill(self.statement, variant, files)
-            program = self._fill(source.read_text(encoding="utf-8-sig"), variant, files)
+            statement = self._fill("the statement in task.yaml", self.statement, variant, files)
+            program = self._fill(source.name, source.read_text(encoding="utf-8-sig"), variant, files)
         scorer = _Scorer(self, variant, files, upstream.helpers if upstream else {})
         rules = (self.model_dump(mode="json", exclude={"tasks", "folder", "data"}), variant.params, variant.reference)
         return Task(
@@ -84,11 +87,12 @@ class Family(Settings):
             timed=self.timed,
         )
 
-    def _fill(self, text: str, variant: Variant, files: Sequence[Path]) -> str:
+    def _fill(self, where: str, text: str, variant: Variant, files: Sequence[Path]) -> str:
         try:
             return str(Template(text, undefined=StrictUndefined).render(variant.params, files=files)).strip()
         except TemplateError as error:
-            raise UserError(f"{self.folder}: {error}") from None
+            line = f", line {error.lineno}" if isinstance(error, TemplateSyntaxError) else ""
+            raise UserError(f"{self.folder}, {where}{line}: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -103,7 +107,20 @@ class _Scorer:
     @cached_property
     def verifier(self) -> Mapping[str, Any]:
         path = self.family.folder / "verifier.py"
-        return {} if self.judge else runpy.run_path(str(path))
+        if self.judge:
+            return {}
+        with self._blaming_verifier():
+            functions = runpy.run_path(str(path))
+        if "verify" not in functions:
+            raise UserError(f"{path} must define verify(answer, **params)")
+        return functions
+
+    @contextmanager
+    def _blaming_verifier(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            raise UserError(f"{self.family.folder / 'verifier.py'}: {describe(error, 'verifier.py')}") from None
 
     @property
     def judge(self) -> Path | None:
@@ -124,7 +141,10 @@ class _Scorer:
         return {**shipped, **self.helpers, **self._ask("modules", {})}
 
     def _ask(self, function: str, otherwise: Any) -> Any:
-        return self.verifier[function](**self.params) if function in self.verifier else otherwise
+        if function not in self.verifier:
+            return otherwise
+        with self._blaming_verifier():
+            return self.verifier[function](**self.params)
 
     async def evaluate(self, code: str, sandbox: Sandbox) -> Evaluation:
         family, verifier = self.family, self.verifier
@@ -134,12 +154,17 @@ class _Scorer:
             return Evaluation.invalid(outcome.error, outcome.timed_out, outcome.output)
         try:
             with np.errstate(all="ignore"):
-                value = np.float64(outcome.value if self.judge else verifier["verify"](outcome.value, **self.params))
-                ratio = value / self.variant.reference
+                value = float(outcome.value if self.judge else verifier["verify"](outcome.value, **self.params))
                 drawing = verifier["draw"](outcome.value) if "draw" in verifier else None
-                return Evaluation.valid(
-                    float(value), float(ratio if family.direction == "maximize" else 1 / ratio), drawing
-                )
         except Exception as error:  # a verifier need not foresee every shape of answer
             reason = describe(error, "verifier.py")
             return Evaluation.invalid(reason if isinstance(error, Invalid) else f"the verifier raised {reason}")
+        return Evaluation.valid(value, self._score(value), drawing)
+
+    def _score(self, value: float) -> float:
+        ratio, maximize = value / self.variant.reference, self.family.direction == "maximize"
+        if self.family.signed:
+            return signed_score(ratio if maximize else -ratio)
+        if math.isfinite(ratio) and (ratio < 0 or (ratio == 0 and not maximize)):
+            raise UserError(f"a program's value is {value:g}; set `signed: true` in {self.family.folder / 'task.yaml'}")
+        return ratio if maximize else 1 / ratio

@@ -12,6 +12,11 @@ from eft.tasks.policy.arena import Environment
 SUFFIXES = {"python": ".py", "cpp": ".cpp"}
 
 
+def signed_score(value: float) -> float:
+    """An invalid program scores 0, so values of either sign are mapped to positive scores, in order. 0 gives 1."""
+    return math.exp(min(math.asinh(value), 700))
+
+
 @dataclass(frozen=True)
 class Evaluation:
     metrics: Mapping[str, Any]  # OpenEvolve's form: a higher `combined_score` is better

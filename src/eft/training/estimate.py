@@ -67,6 +67,10 @@ def _time(job: Job, pairs: list[Pair]) -> str:
     if peak := hardware.peak_flops() or (job.config.gpus and hardware.peak_flops("H200")):
         gpu = "this GPU" if hardware.peak_flops() else "an H200"
         hours = flops / (_ASSUMED_MFU * peak * job.layout.ranks) / 3600
-        return f"about {hours:.2g} h (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
+        return f"about {_duration(hours)} (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
     hours = flops / (_ASSUMED_CPU_FLOPS * usable_cores()) / 3600
-    return f"about {hours:.2g} h on the CPU (a rough estimate); set gpus=8 to plan for 8×H200"
+    return f"about {_duration(hours)} on the CPU (a rough estimate); set gpus=8 to plan for 8×H200"
+
+
+def _duration(hours: float) -> str:
+    return f"{hours:,.1f} h" if hours >= 1 else f"{max(60 * hours, 1):.0f} min"

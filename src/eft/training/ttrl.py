@@ -25,9 +25,9 @@ from eft.tasks.task import Task
 from eft.terminal import progress
 from eft.training import hardware
 from eft.training.chat import load_tokenizer
-from eft.training.discovery import Discovery
 from eft.training.generation import Chat, Generator
 from eft.training.learner import Learner
+from eft.training.learning_search import LearningSearch
 from eft.training.models import model_folder
 from eft.training.served import ServedGenerator
 
@@ -62,7 +62,7 @@ async def discover(config: TestTimeRL, task: Task, start: Start) -> Results:
         initial = broadcast_object_list([first])[0][task.name]
         with progress("Rollouts", config.seeds * config.iterations) as advance:
             for seed in range(config.seeds):
-                search = Discovery(config, task, seed, initial, sandbox, chat, generator, learner)
+                search = LearningSearch(config, task, seed, initial, sandbox, chat, generator, learner)
                 await search.run(advance)
                 results.append(search.tally.result() | {"mean_rewards": search.mean_rewards})
                 if hardware.rank() == 0:
@@ -88,7 +88,7 @@ def _own_gpu() -> str:
     return visible.split(",")[index] if visible else str(index)
 
 
-def _publish_adapter(search: Discovery, base: Path) -> None:
+def _publish_adapter(search: LearningSearch, base: Path) -> None:
     """With its tokenizer and its provenance, so that an evaluation of it says what it was trained on."""
     config, task, partial = search.config, search.task.name, search.folder / ".adapter"
     before = Provenance.of(base, config.model.weights, config.model.export_name)

@@ -11,6 +11,11 @@ from eft.data.logs import MAX_RECORD_BYTES, Log, Message, Row, as_reply, blaming
 from eft.records import Transition
 
 _JUDGE_TEMPLATE = "evaluation"  # OpenEvolve logs its model-graded feedback beside the mutation
+_MOSTLY_WHOLE = 0.9
+_INCOMPLETE = (
+    "some checkpoints lack over a tenth of their run's iterations, which failed or were evicted before a save; "
+    "OpenEvolve's trace (evolution_trace.enabled: true) keeps every child"
+)
 
 
 class _Prompt(Row):
@@ -49,10 +54,12 @@ def read(log: Log) -> Iterator[Transition]:
     files = {(path.name, path.stat().st_size): path for path in log.files}.values()
     by_id = {path.stem: path for path in files}
     load = lru_cache(maxsize=256)(_load)
+    iterations = set()
     for program in map(load, files):
         metadata = program.metadata or _Metadata()
         if program.parent_id is None or metadata.migrant:
             continue
+        iterations.add(program.iteration_found or 0)
         prompts = [prompt for name, prompt in (program.prompts or {}).items() if name != _JUDGE_TEMPLATE]
         if not prompts:
             log.setting_for_prompts = "database.log_prompts"
@@ -73,6 +80,8 @@ def read(log: Log) -> Iterator[Transition]:
             parent_id=program.parent_id,
             iteration=program.iteration_found,
         )
+    if len(iterations) < _MOSTLY_WHOLE * max(iterations, default=0) and not any(log.run.glob("evolution_trace*")):
+        log.warnings.append(_INCOMPLETE)
 
 
 def _load(path: Path) -> _Program:

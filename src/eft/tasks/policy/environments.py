@@ -23,7 +23,7 @@ from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks.policy.arena import Environment, Played, play
 from eft.tasks.policy.player import POLICY
-from eft.tasks.task import Evaluation, Task
+from eft.tasks.task import Evaluation, Task, signed_score
 
 DOMAIN = "control"
 INSTALL = 'pip install ".[policy]"'
@@ -140,11 +140,8 @@ def as_files(code: str) -> dict[str, bytes]:
 
 
 def score_after(gain: float, score: float = 1.0) -> float:
-    """The score of a policy whose mean return is `gain` above that of one with `score`; by default, above 0.
-
-    A failure scores 0, so returns of either sign are mapped to positive scores, in order.
-    """
-    return math.exp(math.asinh(math.sinh(math.log(score)) + gain / _RETURN_SCALE)) if gain else score
+    """The score of a policy whose mean return is `gain` above that of one with `score`; by default, above 0."""
+    return signed_score(math.sinh(math.log(score)) + gain / _RETURN_SCALE) if gain else score
 
 
 def evaluation(played: Played) -> Evaluation:

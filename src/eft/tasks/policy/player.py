@@ -69,6 +69,10 @@ def encode(value: Any) -> Any:
     """For msgpack, on the environment's side: what it cannot pack by itself."""
     if isinstance(value, np.ndarray) and value.size > _LARGE and value.dtype.kind in "biuf":
         return msgpack.ExtType(_ARRAY, msgpack.packb([value.dtype.str, value.shape, value.tobytes()]))
+    return listed(value)
+
+
+def listed(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from eft.tasks.policy.player import listed
+
 Step = tuple[Any, Any, Any, Any, Any, Any]
 _FIELDS = ("obs", "action", "reward", "terminated", "truncated", "info")
 
@@ -55,10 +57,6 @@ def write(steps: Sequence[Step], feedback: Path, index: int) -> None:
     with (folder / "trajectory.jsonl").open("w", encoding="utf-8") as file:
         for t, (observation, *rest) in enumerate(steps):
             row = dict(zip(_FIELDS, [inline(observation, "obs"), *rest], strict=True))
-            file.write(json.dumps({"t": t, **row}, default=_plain) + "\n")
+            file.write(json.dumps({"t": t, **row}, default=listed) + "\n")
     if arrays:
         np.savez_compressed(folder / "observations.npz", **arrays)
-
-
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else str(value)

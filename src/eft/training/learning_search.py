@@ -43,7 +43,7 @@ class Rollouts:
 
 
 @dataclass
-class Discovery:
+class LearningSearch:
     """Every rank keeps the same archive, and rolls out its own share of the parents."""
 
     config: TestTimeRL
