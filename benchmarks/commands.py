@@ -80,7 +80,7 @@ def rows(made: Inputs) -> dict[str, tuple[str, tuple[int, int, int], Callable[[i
     return {
         "collect": ("attempts", (47, 235, 2350), lambda n: f"collect iterations={n // 47}"),
         "prepare": ("rows", (300, 1000, 10_000), lambda n: f"prepare sources={made.logs(n)}"),
-        "show": ("rows", (300, 1000, 10_000), lambda n: f"show {_TINY} data={made.long_samples(n)} index={n // 5}"),
+        "show": ("rows", (300, 1000, 10_000), lambda n: f"show {_TINY} data={made.long_samples(n)} index={n // 10}"),
         "sft dry_run": ("rows", (300, 1000, 10_000), lambda n: f"sft {_TINY} data={made.long_samples(n)} dry_run=true"),
         "sft": ("steps", (2, 30, 300), lambda n: f"sft {training(n)}"),
         "kto": (
