@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import transformers
+
 from benchmarks import measure, prepare
 from benchmarks.training import workload
 from eft.checkpoints import Provenance
@@ -130,6 +132,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", help="rows, by name")
     only = parser.parse_args().only
+    transformers.logging.disable_progress_bar()
     print(measure.machine())
     for title, argument in (("--help", "--help"), ("an unknown key", "colour=red")):
         print(f"Slowest answer to {title}: {max(seconds_to_answer(stage, argument) for stage in STAGES):.2f} s")

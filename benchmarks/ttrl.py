@@ -26,10 +26,10 @@ from eft.tasks.suites import resolve_one
 from eft.tasks.task import Evaluation
 from eft.training import hardware
 from eft.training.advantages import adaptive_beta, entropic_advantages, rewards
+from eft.training.folders import model_folder
 from eft.training.generation import Chat, Completion, Generator, Prompt
 from eft.training.learner import Group, Learner
 from eft.training.learning_search import LearningSearch
-from eft.training.models import model_folder
 from eft.training.ttrl import join_ranks
 
 
@@ -175,7 +175,7 @@ def main() -> None:
     print("| Rollouts | Prompt tokens | Type | Plain, s | eft, s | Lead | Same replies | Cosine of the updates |")
     print("|---" * 8 + "|")
     with tempfile.TemporaryDirectory() as out:
-        for setting in (["rollouts=16", "model.bf16=false"], ["rollouts=16"], ["rollouts=64"]):
+        for setting in (["rollouts=16", "model.bf16=false"], ["rollouts=16"], ["rollouts=64", "parents=1"]):
             overrides = [*common, *setting, f"out={out}", *options.overrides]
             asyncio.run(compare(load_config("ttrl", TestTimeRL, overrides), options.repeats))
 

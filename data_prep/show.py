@@ -47,7 +47,7 @@ def show_sample(data: Prepared, config: Config) -> None:
         )
 
     from eft.training.chat import load_tokenizer, split_sample
-    from eft.training.models import model_folder
+    from eft.training.folders import model_folder
 
     tokenizer = load_tokenizer(model_folder(config.model.weights, with_weights=False))
     prompt, supervised = split_sample(tokenizer, row)

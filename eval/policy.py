@@ -10,6 +10,7 @@ from eft.errors import UserError
 from eft.mutators import describe, open_mutator
 from eft.policy.snapshots import read_policy, snapshot_id
 from eft.search.budget import estimate
+from eft.search.suite import with_results
 from eft.tasks.suites import resolve
 from eft.terminal import say, show_table
 
@@ -24,8 +25,7 @@ def main(config: PolicySearching) -> None:
     if config.dry_run:
         return
 
-    from eft.policy.benchmark import run_benchmark
-    from eft.search.suite import with_results
+    from eft.policy.benchmark import run_benchmark  # OpenEvolve takes half a second to import
 
     if config.program and program is not None:
         agent = {"name": config.program.name, "weights_hash": snapshot_id(program)}

@@ -7,7 +7,7 @@ from hypothesis import settings
 
 from eft import steps
 from eft.errors import UserError
-from tests.helpers import SHARED, entry, run, write_lines
+from tests.helpers import SHARED, entry, free_port, run, write_lines
 from tests.stand_in import StandIn
 
 # Before any test module imports torch. Two workers with two threads each would crawl on two cores.
@@ -51,6 +51,14 @@ def small_data(tmp_path_factory):
         write_lines(folder / "logs" / f"task_{'abc'[task]}" / "evolution_trace.jsonl", rows)
     run("prepare", f"sources={folder / 'logs'}", f"out={folder / 'data'}")
     return folder / "data"
+
+
+@pytest.fixture
+def dead_proxy(monkeypatch):
+    """Calls to this machine must not go through the user's proxy."""
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.request import Request, urlopen
 
 POLICY = """
 from helpers.gains import GAIN
@@ -21,7 +21,7 @@ class Policy:
 def call(name, body=None, url=None, headers=None):
     request = Request(url or os.environ[f"EVOPOLICYGYM_{name}_URL"], body and body.encode(), headers or {})
     try:
-        response = build_opener(ProxyHandler({})).open(request)
+        response = urlopen(request)
     except HTTPError as error:
         response = error
     text = response.read().decode()

@@ -18,10 +18,10 @@ from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.search.mutator import Request
 from eft.training.chat import load_tokenizer
+from eft.training.folders import tiny_folder
 from eft.training.generation import LocalMutator
 from eft.training.models import load_model
 from eft.training.samples import load_samples
-from eft.training.tiny import tiny_folder
 from tests.helpers import contents, entry, free_port, lines, read, run, wait_for, write_lines
 from tests.training_helpers import steps_of, tiny, weights
 

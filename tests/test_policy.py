@@ -206,7 +206,7 @@ def test_edits_are_classed_by_their_syntax_trees():
     assert edits == ["parametric", "retest", "synthesis", "rollback", *["synthesis"] * 4]
 
 
-def test_a_coding_agent_completes_a_run_over_http_and_cannot_overspend(tmp_path, capsys):
+def test_a_coding_agent_completes_a_run_over_http_and_cannot_overspend(tmp_path, capsys, dead_proxy):
     run("policy", "tasks=Pendulum-v1", f"{AGENT} whole_run", "budget=13", f"out={tmp_path / 'agent'}")
     workspace = tmp_path / "agent/Pendulum-v1/seed-0/workspace"
     answers, found = lines(workspace / "answers.jsonl"), result(tmp_path / "agent")

@@ -137,7 +137,7 @@ def test_a_misbehaving_candidate_is_never_the_best_and_the_search_goes_on(server
     assert line not in (tmp_path / TASK / "seed-0/best.py").read_text()
 
 
-def test_a_busy_or_failing_server_spends_no_attempt(server, tmp_path):
+def test_a_busy_or_failing_server_spends_no_attempt(server, tmp_path, dead_proxy):
     clean, failures = search(tmp_path / "clean", *server.overrides), [429, 500, None, 503]
     server.answer = lambda body: failures.pop() if failures else mutate(body)
     assert search(tmp_path / "rough", *server.overrides) == clean

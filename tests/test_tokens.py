@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.training import chat, schedule
+from eft.training.folders import tiny_folder
 from eft.training.models import load_model, score_replies_only
 from eft.training.samples import load_samples
-from eft.training.tiny import tiny_folder
 from tests.helpers import entry, run, write_lines
 from tests.training_helpers import tiny
 

@@ -12,10 +12,10 @@ from trl import KTOConfig, KTOTrainer, SFTConfig, SFTTrainer
 
 from eft.errors import UserError
 from eft.training import chat, hardware, reference
+from eft.training.folders import tiny_folder
 from eft.training.kto import class_weights
 from eft.training.models import load_model
 from eft.training.passes import Passes
-from eft.training.tiny import tiny_folder
 from eft.training.trainer import StepTrainer
 from tests.helpers import EFT, entry, lines, read, run, wait_for, write_lines
 from tests.training_helpers import IN_ORDER, SGD, assert_same_steps, assert_same_weights, steps_of, tiny, weights

@@ -20,10 +20,10 @@ from eft.search.puct import Archive
 from eft.tasks.task import Evaluation
 from eft.training import memory
 from eft.training.advantages import adaptive_beta, entropic_advantages, rewards
+from eft.training.folders import tiny_folder
 from eft.training.generation import Completion, Generator, Prompt
 from eft.training.learner import Group, Learner
 from eft.training.models import load_model
-from eft.training.tiny import tiny_folder
 from eft.training.ttrl import join_ranks
 from tests.helpers import EFT, ROOT, entry, lines, read, run, two_ranks, wait_for, write_lines
 from tests.training_helpers import tiny, weights

@@ -42,7 +42,7 @@ def main(config: Config) -> None:
 
 def write_export(checkpoint: Path, base: str, provenance: Provenance, folder: Path) -> None:
     from eft.training import export
-    from eft.training.models import model_folder
+    from eft.training.folders import model_folder
 
     base_folder = model_folder(base)
     export.overlay(checkpoint, base_folder, folder)

@@ -11,6 +11,7 @@ from eft.cli import run_stage
 from eft.config import TestTimeRL
 from eft.runs import read_manifest
 from eft.search.budget import estimate
+from eft.search.suite import with_results
 from eft.tasks.suites import resolve_one
 from eft.terminal import is_main_process, say, show_outcomes
 
@@ -23,8 +24,7 @@ def main(config: TestTimeRL) -> None:
     model = describe_weights(config.model.weights) if is_main_process() else {}
     finished = (read_manifest(config.out) or {}).get("finished")
 
-    # These take seconds to import, so a mistake above is reported first.
-    from eft.search.suite import with_results
+    # This takes seconds to import, so a mistake above is reported first.
     from eft.training.ttrl import discover, join_ranks
 
     ranks, work = join_ranks(), partial(discover, config, task)

@@ -14,6 +14,7 @@ from eft.search.budget import estimate
 from eft.search.mutator import Mutator
 from eft.search.scripted import ScriptedMutator
 from eft.search.servers import open_server
+from eft.search.suite import search_all, with_results
 from eft.tasks.suites import resolve
 from eft.terminal import say
 
@@ -25,8 +26,6 @@ def search(stage: str, config: Searching) -> list[dict[str, Any]]:
         say(estimate(config, tasks))
     if config.dry_run:
         return []
-    from eft.search.suite import search_all, with_results  # OpenEvolve takes half a second to import
-
     return with_results(stage, config, tasks, describe(config), partial(search_all, config, tasks, open_mutator))
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import re
 import secrets
 import threading
@@ -47,10 +48,12 @@ class Server(ThreadingHTTPServer):
 
     @property
     def variables(self) -> dict[str, str]:
-        """Under the names that EvoPolicyGym's agents know."""
+        """Under the names that EvoPolicyGym's agents know. No proxy is to see the token."""
         address = f"http://127.0.0.1:{self.server_port}"
         urls = {f"{call.upper()}_URL": f"{address}/{call}?token={self.token}" for call in ("info", "task", "submit")}
-        return {f"EVOPOLICYGYM_{name}": value for name, value in (urls | {"TOKEN": self.token}).items()}
+        direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
+        ours = {f"EVOPOLICYGYM_{name}": value for name, value in (urls | {"TOKEN": self.token}).items()}
+        return ours | dict.fromkeys(("no_proxy", "NO_PROXY"), direct)
 
 
 @contextmanager

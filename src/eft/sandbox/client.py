@@ -48,6 +48,7 @@ class Sandbox:
             self._free.put_nowait(core)
         self._queue = asyncio.Lock()
         self._servers: dict[World, _Server] = {}
+        self._server(World())  # it starts while the caller does other things
 
     async def __aenter__(self) -> Self:
         try:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 import openai
 
@@ -20,9 +21,14 @@ class Connection:
     def __init__(self, endpoint: Endpoint, url: str, model: str, key: str) -> None:
         self.model, self._key, self._key_env = model, key, endpoint.key_env
         self.slots = asyncio.Semaphore(endpoint.concurrency)
+        here = urlsplit(url).hostname in ("127.0.0.1", "localhost")  # which a cluster's proxy would not reach
         # The client repeats a 429, a 5xx or a dropped connection, backing off and honouring Retry-After.
         self.client = openai.AsyncOpenAI(
-            base_url=url, api_key=key or "unset", timeout=endpoint.timeout, max_retries=endpoint.retries
+            base_url=url,
+            api_key=key or "unset",
+            timeout=endpoint.timeout,
+            max_retries=endpoint.retries,
+            http_client=openai.DefaultAsyncHttpxClient(trust_env=not here),
         )
 
     def failure(self, error: openai.APIError, waited: bool = True) -> UserError:

@@ -13,7 +13,6 @@ from eft.records import Transition
 from eft.runs import FORMAT, open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
 from eft.search.journal import RESULTS
-from eft.search.loop import SearchLoop, run_loops
 from eft.search.mutator import Mutator
 from eft.tasks.task import Evaluation, Task
 from eft.terminal import progress
@@ -58,7 +57,10 @@ def with_results(
 
 async def search_all(config: Searching, tasks: Sequence[Task], open_mutator: OpenMutator, start: Start) -> Results:
     """One result per task and seed."""
-    async with Sandbox(config.sandbox) as sandbox, open_mutator(config, sandbox) as mutator:
+    sandbox = Sandbox(config.sandbox)
+    from eft.search.loop import SearchLoop, run_loops  # OpenEvolve takes as long to import as the sandbox to start
+
+    async with sandbox, open_mutator(config, sandbox) as mutator:
         initial = await initial_evaluations(config.out, tasks, sandbox, start)
         seeds = range(config.seeds)
         loops = [SearchLoop(task, seed, initial[task.name], config, sandbox) for task in tasks for seed in seeds]

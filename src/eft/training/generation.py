@@ -16,10 +16,12 @@ from eft.sandbox.client import Sandbox
 from eft.search.mutator import Request
 from eft.training import hardware
 from eft.training.chat import generation_prompt, load_tokenizer, stop_tokens
+from eft.training.folders import model_folder
 from eft.training.memory import cache_bytes_per_token
-from eft.training.models import load_model, model_folder
+from eft.training.models import load_model
 
-_QUIET_SECONDS = 0.02
+_POLL_SECONDS = 0.005
+_QUIET_TURNS = 50  # of the event loop; a search needs a handful to get from one reply to its next request
 _CACHE_SHARE = 0.4  # of the memory, should every row of a batch run to its limit
 
 
@@ -172,10 +174,11 @@ class LocalMutator:
         return await future
 
     async def _serve_round(self) -> None:
-        seen = -1
-        while self._sandbox.running or len(self._waiting) != seen:
-            seen = -1 if self._sandbox.running else len(self._waiting)
-            await asyncio.sleep(_QUIET_SECONDS)
+        quiet = 0
+        while quiet < _QUIET_TURNS:
+            before = len(self._waiting)
+            await asyncio.sleep(_POLL_SECONDS if self._sandbox.running else 0)
+            quiet = 0 if self._sandbox.running or len(self._waiting) != before else quiet + 1
         waiting = sorted(self._waiting, key=lambda item: (len(item[0].system + item[0].user), item[0].seed))
         self._waiting = []
         prompts = [self._chat.prompt(request) for request, _ in waiting]

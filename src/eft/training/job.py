@@ -19,8 +19,9 @@ from eft.errors import UserError
 from eft.runs import open_run
 from eft.training import arguments, hardware, resume, speedups
 from eft.training.chat import load_tokenizer, set_default_thinking
+from eft.training.folders import model_folder
 from eft.training.memory import Layout, MemoryPlan, plan_memory
-from eft.training.models import load_model, model_folder
+from eft.training.models import load_model
 from eft.training.samples import Samples, load_samples
 from eft.training.schedule import MICRO_BATCH_TOKENS, deal, endless_batches, longest_first, padded_size, within_budget
 

@@ -10,25 +10,16 @@ from peft import LoraConfig, PeftModel, get_peft_model
 from peft.tuners.lora import LoraLayer
 from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM
-from transformers.utils import logging
 from trl.kernels import ChunkedLogProbFunction
 
-from eft.checkpoints import ADAPTER_CONFIG, TINY, layers, locate
+from eft.checkpoints import ADAPTER_CONFIG, layers
 from eft.config import Lora
 from eft.errors import UserError
 from eft.runs import read_json
 from eft.training import hardware
-from eft.training.tiny import tiny_folder
 
 _VOCABULARY_CHUNK = 8192
 _LOGIT_RESCALING = ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier")
-
-
-def model_folder(weights: str, with_weights: bool = True) -> Path:
-    logging.disable_progress_bar()
-    if not torch.cuda.is_available():
-        logging.set_verbosity_error()  # it would warn that the CUDA kernels are missing
-    return tiny_folder() if weights == TINY else locate(weights, with_weights)
 
 
 def load_model(folder: Path, dtype: torch.dtype, lora: Lora | None = None, attention: str | None = None) -> Any:

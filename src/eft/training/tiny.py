@@ -1,18 +1,13 @@
 """tiny-qwen3.5: the real architecture, checkpoint layout and chat template in miniature, with seeded weights."""
 
-import shutil
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import torch
-from filelock import FileLock
 from safetensors.torch import load_file, save_file
 from transformers import Qwen3_5Config, Qwen3_5ForConditionalGeneration, Qwen3_5Tokenizer
 
-from eft.paths import cache_dir
-
-_VERSION = 1
 _TEXT = {
     "hidden_size": 64,
     "intermediate_size": 128,
@@ -36,17 +31,6 @@ _VISION_TOKENS = {
 }
 
 
-def tiny_folder() -> Path:
-    folder = cache_dir("models") / f"tiny-qwen3.5-v{_VERSION}"
-    with FileLock(f"{folder}.lock"):
-        if not folder.exists():
-            partial = Path(f"{folder}.partial")
-            shutil.rmtree(partial, ignore_errors=True)
-            _build(partial)
-            partial.rename(folder)
-    return folder
-
-
 def build_tokenizer() -> Any:
     # Any fixed body of code and prose will do, and OpenEvolve's version is pinned.
     corpus = [path.read_text(encoding="utf-8") for path in sorted(Path(str(files("openevolve"))).rglob("*.py"))]
@@ -60,7 +44,7 @@ def build_tokenizer() -> Any:
     return tokenizer
 
 
-def _build(folder: Path) -> None:
+def build(folder: Path) -> None:
     tokenizer = build_tokenizer()
     token = tokenizer.convert_tokens_to_ids
     config = Qwen3_5Config(

@@ -25,10 +25,10 @@ from eft.tasks.task import Task
 from eft.terminal import progress
 from eft.training import hardware
 from eft.training.chat import load_tokenizer
+from eft.training.folders import model_folder
 from eft.training.generation import Chat, Generator
 from eft.training.learner import Learner
 from eft.training.learning_search import LearningSearch
-from eft.training.models import model_folder
 from eft.training.served import ServedGenerator
 
 _PATIENCE = timedelta(days=1)  # a rank waits for the slowest rollouts of any other
