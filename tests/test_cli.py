@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from eft import cli
 from eft.compose import load_config
-from eft.config import Searching, Settings, Training
+from eft.config import PolicySearching, Searching, Settings, Training
 from eft.errors import UserError
 from eft.runs import open_run
 from tests.helpers import ROOT, eft, entry, free_port, run, write_lines
@@ -102,6 +102,11 @@ class _Paths(Settings, extra="ignore"):
 def test_any_path_passes_through_an_override(path):
     config = load_config("report", _Paths, [f"runs=[{path},/b]", f"out={path}"])
     assert (config.runs, config.out) == ([path, "/b"], path)
+
+
+@pytest.mark.parametrize("command", ['run -p "Read it, then go"', "run -p 'go'", '"/my tools/run" -p "go"'])
+def test_a_command_keeps_its_quotes(command):
+    assert load_config("policy", PolicySearching, [f"agent={command}"]).agent == command
 
 
 def test_a_used_folder_is_refused_and_left_alone(tmp_path):

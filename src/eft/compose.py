@@ -91,7 +91,8 @@ def _quoted(override: str) -> str:
 
 
 def _quote(text: str) -> str:
-    return QuotedString(text.strip().strip("'\""), Quote.single).with_quotes()
+    bare = re.sub(r"""^(?:'([^']*)'|"([^"]*)")$""", r"\1\2", text.strip())
+    return QuotedString(bare, Quote.single).with_quotes()
 
 
 def _conf_folders() -> list[Path]:
