@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, Literal, get_args
 
+import xxhash
+
 from eft.runs import digest
 
 Edit = Literal["synthesis", "parametric", "rollback", "retest"]
@@ -39,13 +41,13 @@ def shape(files: Mapping[str, bytes]) -> Shape:
     for name, content in sorted(files.items()):
         tree.append(name)
         if not name.endswith(".py"):
-            numbers.append(content.hex())
+            numbers.append(xxhash.xxh3_128_hexdigest(content))
             continue
         try:
             with warnings.catch_warnings(action="ignore"):
                 _flatten(ast.parse(content), tree, numbers)
         except (SyntaxError, ValueError, RecursionError, MemoryError):
-            tree.append(content.hex())
+            tree.append(xxhash.xxh3_128_hexdigest(content))
     return digest(tree), digest(numbers)
 
 

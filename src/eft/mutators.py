@@ -39,8 +39,9 @@ def describe(config: Searching) -> dict[str, Any]:
 
 @asynccontextmanager
 async def open_mutator(config: Searching, sandbox: Sandbox) -> AsyncIterator[Mutator]:
+    replicas = max(vllm.gpu_count(), 1) if config.weights else 1
     # With auto, a card too small for the model's whole context gets the longest that fits.
-    options = ["--data-parallel-size", str(max(vllm.gpu_count(), 1)), "--max-model-len", "auto"]
+    options = ["--data-parallel-size", str(replicas), "--max-model-len", "auto"]
     async with open_server(config, config.weights, config.out / ".vllm.log", options, {}) as server:
         if server:
             from eft.search.endpoint import EndpointMutator

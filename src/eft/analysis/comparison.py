@@ -48,7 +48,7 @@ def compare(runs: Sequence[Evaluated]) -> dict[str, Any]:
         }
     return {
         "format": FORMAT,
-        **(policies or {"attempts": runs[0].searches(tasks[0])[0]["attempts"]}),
+        **(policies or {"attempts": runs[0].config["iterations"]}),
         "runs": [{"label": run.label, "model": run.model["name"], **_operator(run, tasks)} for run in runs],
         "tasks": rows,
         "comparisons": [overall(rows, runs[0].label, run.label, len(runs) - 1) for run in runs[1:]],

@@ -35,7 +35,7 @@ async def run_benchmark(
                 else:
                     async with open_mutator(config, sandbox) as mutator:
                         loops = await asyncio.gather(*(PolicyLoop.start(ledger, config) for ledger in ledgers))
-                        await run_loops(loops, mutator, config, lambda _: advance(0))
+                        await run_loops(loops, mutator, config, lambda _: None)  # the ledgers count the progress
         hidden = {task.name: Hidden(task, config.out, sandbox) for task in tasks}
         with progress("Judging", sum(len(ledger.submissions) + 1 for ledger in ledgers)) as advance:
             results = await asyncio.gather(*(judge(each, hidden[each.task.name], fixed, advance) for each in ledgers))

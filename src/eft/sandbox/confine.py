@@ -65,8 +65,11 @@ def confine(scratch: Path, readable: Sequence[Path], tool: bool) -> None:
     if os.getuid() == 0 and not tool:
         # The kernel exempts real user 0 from the process limit. Effective user 0 still reads root's Python, but
         # is lost on exec, so a tool such as the compiler keeps both.
-        with suppress(OSError):  # the root of a rootless container has no other user, and is not exempt
+        try:
             os.setresuid(_NOBODY, 0, 0)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # the root of a rootless container has no other user, and is not exempt
+                raise
     header, no_capabilities = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
     if ctypes.CDLL(None, use_errno=True).capset(header, no_capabilities):
         raise OSError(ctypes.get_errno(), "cannot drop capabilities")

@@ -24,7 +24,7 @@ OnAttempt = Callable[[Transition], None]
 
 class SearchLoop:
     def __init__(self, task: Task, seed: int, initial: Evaluation, config: Searching, sandbox: Sandbox) -> None:
-        self.task, self.seed, self.config, self.sandbox = task, seed, config, sandbox
+        self.task, self.config, self.sandbox = task, config, sandbox
         self.at_once = config.search.islands
         self._attempts = Attempts(task, config.search, seed)
         self.journal = Journal(config.out / self._attempts.run)

@@ -8,6 +8,7 @@ from typing import Self
 
 from eft.config import Puct
 from eft.records import Transition
+from eft.search.population import INITIAL_ID
 from eft.tasks.task import Evaluation
 
 
@@ -35,7 +36,7 @@ class State:
 class Archive:
     def __init__(self, program: str, initial: Evaluation, parents: int, settings: Puct) -> None:
         """There is a root for each parent of a step, so that a step always finds as many separate lineages."""
-        self._roots = [State("0", program, initial) for _ in range(parents)]
+        self._roots = [State(INITIAL_ID, program, initial) for _ in range(parents)]
         self.states, self._settings, self._rollouts = list(self._roots), settings, 0
 
     def scores(self) -> dict[State, float]:

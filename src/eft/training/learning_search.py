@@ -20,6 +20,7 @@ from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts, Proposal
 from eft.search.journal import TRANSITIONS, Journal
 from eft.search.mutator import Request
+from eft.search.population import INITIAL_ID
 from eft.search.puct import Archive, State
 from eft.search.tally import Tally
 from eft.tasks.task import Evaluation, Task
@@ -137,7 +138,9 @@ class LearningSearch:
         """Score each reply as it ends. A program that several replies give is scored once."""
         size = self.config.rollouts
         prompts = [self.chat.prompt(Request(each.system, each.user, 0, each.rewrite)) for each in proposals]
-        if any(not prompt.room for prompt, each in zip(prompts, proposals, strict=True) if each.parent_id == "0"):
+        if any(
+            not prompt.room for prompt, each in zip(prompts, proposals, strict=True) if each.parent_id == INITIAL_ID
+        ):
             raise UserError(f"even the first prompt of {self.task.name} exceeds model.max_length; try search=short")
         attempts = [replace(each, iteration=each.iteration + row) for each in proposals for row in range(size)]
         seeds = [self._attempts.seed(each.iteration) for each in attempts]
