@@ -108,3 +108,10 @@ def over_ranks(values: list[float], largest: bool = False) -> list[float]:
 
 def wait_for_ranks() -> None:
     over_ranks([0.0])
+
+
+def leave_ranks() -> None:
+    """Together. A process that exits with its group still open can abort, and a finished job would then fail."""
+    if world_size() > 1:
+        wait_for_ranks()
+        dist.destroy_process_group()

@@ -154,6 +154,7 @@ class Job:
                 raise
             if run:
                 run.finish()
+        hardware.leave_ranks()
 
 
 def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
