@@ -20,10 +20,11 @@ from eft.data.shards import plan_shards, write_shard
 from eft.data.summary import summarise
 from eft.data.workers import run_all
 from eft.errors import UserError
+from eft.identity import digest
 from eft.pages import render
 from eft.paths import usable_cores
 from eft.records import Label
-from eft.runs import digest, open_run, write_json, write_text
+from eft.runs import open_run, write_json, write_text
 from eft.terminal import say, show_table
 
 

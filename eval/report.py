@@ -8,7 +8,8 @@ from eft.analysis.evaluations import load
 from eft.cli import run_stage
 from eft.config import Settings, UserPath, one_or_many
 from eft.errors import UserError
-from eft.runs import digest_files, open_run
+from eft.identity import digest_files
+from eft.runs import open_run
 from eft.search.journal import RESULTS
 from eft.terminal import say, show_table
 

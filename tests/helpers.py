@@ -103,3 +103,20 @@ def evaluate(task, code=None, limits=None, **sources):
             return await task.evaluate(task.program if code is None else code, sandbox)
 
     return asyncio.run(score())
+
+
+def own_task(folder, program, **fields):
+    """A task in our layout, named after its folder, whose value is what `run()` returns."""
+    task = {"domain": "toy", "statement": "Go high.", "entry": "run", "direction": "maximize", "timeout": 20}
+    write_lines(folder / "task.yaml", [task | {"tasks": {folder.name: {}}} | fields])
+    (folder / "program.py.jinja").write_text(program)
+    (folder / "verifier.py").write_text("def verify(answer):\n    return answer\n")
+    return folder
+
+
+def third_party_task(folder, evaluator, program="step = 1", config=None):
+    """A task in OpenEvolve's layout."""
+    write_lines(folder / "config.yaml", [config or {}])
+    (folder / "evaluator.py").write_text(evaluator)
+    (folder / "initial_program.py").write_text(program)
+    return folder

@@ -30,7 +30,8 @@ IDS = torch.arange(10, 90)[None]
 
 def replies(folder, requests, *overrides):
     async def ask():
-        mutator = LocalMutator(load_config("eval", Searching, overrides), str(folder), SimpleNamespace(running=0))
+        sandbox = SimpleNamespace(running=0, quiet=asyncio.Lock())
+        mutator = LocalMutator(load_config("eval", Searching, overrides), str(folder), sandbox)
         return await asyncio.gather(*map(mutator.reply, requests))
 
     return asyncio.run(ask())

@@ -16,7 +16,7 @@ from openevolve.database import Program, ProgramDatabase
 
 from eft.config import TaskSources
 from eft.errors import UserError
-from eft.runs import digest
+from eft.identity import digest
 from eft.search.population import _OrderedSet
 from eft.tasks.suites import resolve
 from tests.helpers import EFT, ROOT, contents, edit, lines, read, run, wait_for

@@ -42,7 +42,8 @@ def test_beta_and_the_advantage_match_a_hand_computation():
 
 @given(st.lists(st.none() | st.floats(-1e6, 1e6), min_size=3, max_size=12))
 def test_invalid_programs_rank_last_and_advantages_keep_the_order(scores):
-    group = rewards([INVALID if score is None else VALID(score) for score in scores])
+    blank = Transition("t", "r", "eft", "", "", "", Reply(""), "x = 0", "x = 1", VALID(2e6).metrics, {})
+    group = rewards([replace(blank, child_metrics=(INVALID if s is None else VALID(s)).metrics) for s in scores])
     assert all(a < b for a, x in zip(group, scores, strict=True) for b in scores if x is None and b is not None)
     ordered = [gain for _, gain in sorted(zip(group, entropic_advantages(group, adaptive_beta(group)), strict=True))]
     assert all(map(math.isfinite, ordered))

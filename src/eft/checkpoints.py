@@ -7,7 +7,8 @@ from typing import Any
 
 from eft.errors import UserError
 from eft.hub import download, is_hub_id
-from eft.runs import FORMAT, digest, digest_files, read_json, write_json
+from eft.identity import digest, digest_files
+from eft.runs import FORMAT, read_json, write_json
 
 PROVENANCE = "eft.json"
 TINY = "builtin:tiny-qwen3.5"

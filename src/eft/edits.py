@@ -1,17 +1,21 @@
 """What kind of edit turned one Python program into another, as EvoPolicyGym's paper classes them."""
 
 import ast
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, get_args
 
 import xxhash
 
-from eft.runs import digest
+from eft.identity import digest
 
 Edit = Literal["synthesis", "parametric", "rollback", "retest"]
 EDITS: tuple[Edit, ...] = get_args(Edit)
 Shape = tuple[str, str]  # hashes of the syntax tree without its numbers, and of the numbers
+
+_ANY_COMMENT = re.compile(r"(#|//).*")
+_C_COMMENT = re.compile(r"""^\s*//.*|(?<=[;{}]) +//[^"']*$""")  # a whole line, or what follows a statement
 
 
 class History:
@@ -32,6 +36,24 @@ class History:
         self.counts[edit]["count"] += 1
         self.counts[edit]["imp"] += improved
         return edit
+
+
+def same_program(before: str, after: str) -> bool:
+    """Whether two programs differ only in comments, blank lines and space at the ends of lines."""
+    old, new = before.strip().splitlines(), after.strip().splitlines()
+    removed, added = set(old).difference(new), set(new).difference(old)
+    # Most edits fail this loose test of the changed lines alone, which is far quicker than parsing.
+    if set(_without_comments(removed, _ANY_COMMENT)) != set(_without_comments(added, _ANY_COMMENT)):
+        return False
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.dump(ast.parse(before)) == ast.dump(ast.parse(after))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # another language
+        return list(_without_comments(old, _C_COMMENT)) == list(_without_comments(new, _C_COMMENT))
+
+
+def _without_comments(lines: Iterable[str], comment: re.Pattern[str]) -> Iterator[str]:
+    return filter(None, (comment.sub("", line).rstrip() for line in lines))
 
 
 def shape(files: Mapping[str, bytes]) -> Shape:

@@ -2,19 +2,24 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from eft.edits import same_program
+
 Label = Literal["imp", "nc", "reg", "unscored"]
 Metrics = Mapping[str, Any]
 
-JOURNAL_FORMAT = 1
+JOURNAL_FORMAT = 2
 
 # Metrics that public evaluators set to 0 or false for a program that did not work.
 _SUCCESS_FLAGS = ("validity", "valid", "correct", "correctness", "runs_successfully", "compile_success")
+# OpenEvolve's cascade sets this to 0 when a stage crashes or times out, and keeps the earlier stages' metrics.
+_STAGE_FLAG = re.compile(r"stage\d+_passed")
 
 
 @dataclass(frozen=True)
@@ -47,60 +52,99 @@ class Transition:
     error: str | None = None  # why the reply gave no child
     feedback: Mapping[str, str] = field(default_factory=dict)  # what the child's evaluation said
     drawing: Mapping[str, Any] | None = None  # the child's solution, where it suits a picture
+    score_range: tuple[float, float] | None = None  # the lowest and highest that a noisy child may score
+    within_noise: bool = False  # repeated measurements could not tell the child from its parent
 
     def to_json(self) -> str:
         return json.dumps({"eft_transition": JOURNAL_FORMAT, **vars(self), "reply": vars(self.reply)})
 
     @classmethod
     def from_dict(cls, row: Mapping[str, Any]) -> "Transition":
-        if row["eft_transition"] != JOURNAL_FORMAT:
+        if row["eft_transition"] not in range(1, JOURNAL_FORMAT + 1):
             raise ValueError(f"journal format {row['eft_transition']} needs a newer eft")
         return _TRANSITION.validate_python(row)
 
     @property
     def unchanged(self) -> bool:
-        """Whether the child is the parent, apart from line endings and trailing space."""
+        """Whether the child is the parent, apart from comments and white space."""
         if self.parent_code is None or self.child_code is None:
             return False
-        pairs = (self.parent_code.strip().splitlines(), self.child_code.strip().splitlines())
-        return len(pairs[0]) == len(pairs[1]) and all(a.rstrip() == b.rstrip() for a, b in zip(*pairs, strict=True))
+        return same_program(self.parent_code, self.child_code)
 
     @property
     def delta(self) -> float | None:
         """score(child) − score(parent), or None unless both are finite and on one scale."""
         parent, child = score(self.parent_metrics), score(self.child_metrics)
-        same_scale = ("combined_score" in self.parent_metrics) == ("combined_score" in self.child_metrics)
-        if parent is None or child is None or not same_scale:
+        if parent is None or child is None:
             return None
-        return child - parent if math.isfinite(parent) and math.isfinite(child) else None
+        same_scale = objectives(self.parent_metrics) == objectives(self.child_metrics)
+        return child - parent if same_scale and math.isfinite(parent) and math.isfinite(child) else None
 
     def label(self, min_improvement: float = 0.0) -> Label:
         """Imp, NC or Reg. A change of at most `min_improvement` either way is noise, so NC."""
-        if self.unchanged:
+        if self.within_noise or self.unchanged:
             return "nc"
+        parent_broken, child_broken = is_broken(self.parent_metrics), is_broken(self.child_metrics)
+        child_score = score(self.child_metrics)
+        if parent_broken and not child_broken and child_score is not None and math.isfinite(child_score):
+            return "imp"
+        if child_broken and not child_score:  # its 0 is a placeholder, on any scale
+            return "nc" if parent_broken else "reg"
         delta = self.delta
         if delta is None:
             return "unscored"
-        # Where working programs score below zero, a broken parent's 0 is a placeholder and not a better score.
-        if delta < 0 and is_broken(self.parent_metrics) and not is_broken(self.child_metrics):
-            return "imp" if score(self.parent_metrics) == 0 else "reg"
         if abs(delta) <= min_improvement:
             return "nc"
         return "imp" if delta > 0 else "reg"
+
+    @property
+    def outcome(self) -> str:
+        """As one of our searches counts it: its label, or "invalid" if there is no working child."""
+        return "invalid" if not self.child_metrics or is_broken(self.child_metrics) else self.label()
 
 
 _TRANSITION = TypeAdapter(Transition)
 
 
-def score(metrics: Metrics) -> float | None:
-    """`combined_score`, or else the mean of the numeric metrics, as OpenEvolve ranks programs."""
+def objectives(metrics: Metrics) -> list[str]:
+    """The metrics that might be the score: `combined_score`, or else every number that is not a flag."""
     if "combined_score" in metrics:
-        try:
-            return float(metrics["combined_score"])
-        except (TypeError, ValueError, OverflowError):
-            return None
-    numbers = _numbers(metrics)
-    return None if not numbers or _is_crash(metrics) else sum(numbers.values()) / len(numbers)
+        return ["combined_score"]
+    flags = (*_SUCCESS_FLAGS, "timeout")
+    return [name for name in _numbers(metrics) if name not in flags and not _STAGE_FLAG.fullmatch(name)]
+
+
+def score(metrics: Metrics) -> float | None:
+    """`combined_score`, or else the only metric. Of several, none is guessed to be the objective."""
+    names = objectives(metrics)
+    if len(names) != 1 or _is_crash(metrics):
+        return None
+    try:
+        return float(metrics[names[0]])
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def scored_by(metrics: Metrics, metric: str, maximize: bool) -> Metrics:
+    """These metrics, with the user's choice as `combined_score`. It is null where they lack that metric.
+
+    `a.b` names a nested metric, and `mean` is OpenEvolve's mean of all the numbers.
+    """
+    value: Any = metrics
+    for part in [metric] if metric in metrics else metric.split("."):
+        value = value.get(part) if isinstance(value, Mapping) else None
+    if value is None and metric == "mean" and (numbers := _numbers(metrics)):
+        value = metrics.get("combined_score", sum(numbers.values()) / len(numbers))
+    if _is_crash(metrics):
+        return metrics
+    if type(value) not in (int, float):
+        return {**metrics, "combined_score": None}
+    return {**metrics, "combined_score": value if maximize else -value}
+
+
+def failure_score(lowest: float) -> float:
+    """A score for a program that fails, given the lowest of those that work: 0, unless that could tie or win."""
+    return 0.0 if lowest > 0 else 2 * lowest - 1
 
 
 def timed_out(metrics: Metrics) -> bool:
@@ -126,5 +170,6 @@ def _numbers(metrics: Metrics) -> dict[str, float]:
 
 
 def _is_crash(metrics: Metrics) -> bool:
-    """OpenEvolve writes `{"error": 0.0}` when the evaluator itself fails."""
-    return _numbers(metrics) == {"error": 0}
+    """Whether the evaluator itself failed. OpenEvolve then writes `{"error": 0.0}`, or flags the cascade's stage."""
+    stage_failed = any(value == 0 and _STAGE_FLAG.fullmatch(name) for name, value in metrics.items())
+    return stage_failed or _numbers(metrics) == {"error": 0}

@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -11,7 +11,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import xxhash
 from filelock import FileLock, Timeout
 
 from eft.errors import UserError
@@ -173,17 +172,3 @@ def keep_lines(path: Path, count: int) -> None:
     if path.exists():
         with path.open("rb") as file:
             os.truncate(path, sum(map(len, islice(file, count))))
-
-
-def digest(*values: object) -> str:
-    return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())
-
-
-def digest_files(paths: Iterable[Path]) -> str:
-    """A hash of the files' contents, so that new bytes at an old path count as new."""
-    state = xxhash.xxh3_128()
-    for path in sorted(paths):
-        with path.open("rb") as file:
-            while block := file.read(1 << 22):
-                state.update(block)
-    return state.hexdigest()

@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 
 from eft.errors import UserError
+from eft.identity import digest
 from eft.paths import die_with_parent
-from eft.runs import digest, read_manifest, write_text
+from eft.runs import read_manifest, write_text
 from eft.search.vllm import gpu_count
 from eft.terminal import say
 

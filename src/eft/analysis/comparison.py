@@ -12,7 +12,7 @@ import yaml
 from scipy.stats import trim_mean
 
 from eft.analysis import intervals
-from eft.analysis.evaluations import Evaluated, comparable_tasks, fill_in_failures
+from eft.analysis.evaluations import Evaluated, comparable_tasks, fill_in_failures, share_noisy_starts
 from eft.analysis.intervals import Estimate, Floats, Seeds
 from eft.analysis.leaderboard import allocation, leaderboard
 from eft.edits import EDITS
@@ -26,6 +26,7 @@ interquartile_mean = partial(trim_mean, proportiontocut=0.25)
 def compare(runs: Sequence[Evaluated]) -> dict[str, Any]:
     tasks, notes = comparable_tasks(runs)
     warnings = fill_in_failures(runs, tasks)
+    share_noisy_starts(runs, tasks)
     published = yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())
     figures = {task: dict(zip(published["models"], row, strict=True)) for task, row in published["tasks"].items()}
     rows = {task: _task(task, runs) | {"published": figures.get(task, {})} for task in tasks}

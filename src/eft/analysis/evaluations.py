@@ -111,6 +111,15 @@ def fill_in_failures(runs: Sequence[Evaluated], tasks: Sequence[str]) -> list[st
     return warnings
 
 
+def share_noisy_starts(runs: Sequence[Evaluated], tasks: Sequence[str]) -> None:
+    """Give one value to all the searches that did not beat a noisy start, since they ended with one program."""
+    for task in tasks:
+        searches = [search for run in runs for search in run.searches(task)]
+        unimproved = [search for search in searches if search["best"] == search["initial"]]
+        for search in unimproved:
+            search["best"] = searches[0]["initial"]
+
+
 def _labels(folders: Sequence[Path]) -> list[str]:
     """The shortest ends of the paths that tell them apart."""
     if repeated := [folder for folder, times in Counter(folders).items() if times > 1]:

@@ -5,12 +5,13 @@ from contextlib import suppress
 from dataclasses import replace
 
 from eft.prompts import SEARCH, BadReply, apply_reply, current_program, is_cut_off
-from eft.records import Reply, Transition, is_broken, score, timed_out
+from eft.records import Reply, Transition, is_broken, objectives, score, timed_out
 
 # In the order of the funnel. A transition is counted under one reason only.
 REASONS = {
     "held_out_task": "from an evaluation task",
     "no_child": "the reply gave no program",
+    "no_objective": "there are several metrics, and none is named as the objective",
     "no_parent_score": "the parent has no score",
     "timeout": "the child's evaluation timed out",
     "broken_to_broken": "parent and child both fail",
@@ -33,15 +34,19 @@ def fault(transition: Transition, reply: Reply) -> str | None:
     scores = score(parent), score(child)
     if transition.error is not None:
         return "cut_off" if is_cut_off(reply) else "no_child"
-    if scores[0] is None:
+    if any(len(objectives(metrics)) > 1 and not is_broken(metrics) for metrics in (parent, child)):
+        return "no_objective"
+    if scores[0] is None and not is_broken(parent):
         return "no_parent_score"
     if timed_out(child):
         return "timeout"
     if is_broken(child):
         return "broken_to_broken" if is_broken(parent) else "working_to_broken"
+    if is_broken(parent):
+        scores = 0.0, scores[1]  # whatever it says is a placeholder
     if not all(value is None or math.isfinite(value) for value in scores):
         return "not_finite"
-    if transition.delta is None:
+    if scores[1] is None or (transition.delta is None and not is_broken(parent)):
         return "no_child_score"
     if is_cut_off(reply):
         return "cut_off"

@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from eft.errors import UserError
-from eft.runs import digest, read_json, read_manifest
+from eft.identity import digest
+from eft.runs import read_json, read_manifest
 
 SUMMARY, DROPPED = "summary.json", "dropped.jsonl"
 DEFAULT_FOLDER = Path("outputs/data/finch")

@@ -12,7 +12,7 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from eft.config import Settings, one_or_many
 from eft.data.scan import Entry
-from eft.runs import digest
+from eft.identity import digest
 from eft.tasks.held_out import Match
 
 _MIN_TASKS_TO_SPLIT = 20

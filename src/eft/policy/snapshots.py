@@ -5,7 +5,7 @@ from pathlib import Path
 import xxhash
 
 from eft.errors import UserError
-from eft.runs import digest
+from eft.identity import digest
 from eft.tasks.policy.arena import Files
 from eft.tasks.policy.player import POLICY
 

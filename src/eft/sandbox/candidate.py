@@ -36,11 +36,17 @@ def keep_only(*descriptors: int) -> None:
         os.closerange(low + 1, high)
 
 
+def seed_generators(seed: int) -> None:
+    """Make a program that does not seed itself give the same answer each time."""
+    random.seed(seed)
+    np.random.seed(seed)
+    # Where `default_rng()` and its kin get their entropy.
+    np.random.bit_generator.randbits = random.Random(seed).getrandbits  # type: ignore[attr-defined]
+
+
 def load(files: Mapping[str, str], entry: str) -> Any:
     """Write the files to the working folder, import the program, and return its entry point."""
-    # A program that does not seed itself still gets the same score each time.
-    random.seed(0)
-    np.random.seed(0)
+    seed_generators(0)
     write_files({name: text.encode(errors="replace") for name, text in files.items()}, Path())
     sys.path.insert(0, str(Path.cwd()))
     sys.dont_write_bytecode = True

@@ -6,6 +6,7 @@ A judge is our code and is not confined. Whatever it starts through its cell is.
 import os
 import pickle
 import resource
+import signal
 import socket
 import subprocess
 import tempfile
@@ -37,10 +38,11 @@ class Cell:
     def worker(self) -> "Worker":
         """A Python process. It is a fork, so make it before reading anything that it must not know."""
         folder, (ours, theirs) = self.folder(), socket.socketpair()
-        if os.fork() == 0:
+        if (pid := os.fork()) == 0:
             _serve(self.job, folder, theirs.detach())
+        os.setpgid(pid, pid)  # so that it can be paused with all that it starts
         theirs.close()
-        return Worker(Connection(ours.detach()))
+        return Worker(Connection(ours.detach()), pid)
 
     def start(
         self,
@@ -67,6 +69,12 @@ class Cell:
 @dataclass(frozen=True)
 class Worker:
     _connection: Connection
+    _pid: int
+
+    def pause(self) -> None:
+        """Stop it, and all that it has started, until the next call. It then cannot slow another worker down."""
+        os.killpg(self._pid, signal.SIGSTOP)
+        os.waitid(os.P_PID, self._pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
     def load(self, files: Mapping[str, str], entry: str) -> None:
         self.call(files, entry)
@@ -75,6 +83,7 @@ class Worker:
         """The entry point's answer, and the seconds from sending the arguments to having all of the answer."""
         request = pickle.dumps(arguments, pickle.HIGHEST_PROTOCOL)
         try:
+            os.killpg(self._pid, signal.SIGCONT)
             started = time.perf_counter()
             self._connection.send_bytes(request)
             message = self._connection.recv_bytes(_MAX_ANSWER_BYTES)

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -47,6 +47,7 @@ class Sandbox:
         for core in islice(cycle(cores), self.workers):
             self._free.put_nowait(core)
         self._queue = asyncio.Lock()
+        self.quiet = asyncio.Lock()  # held by a candidate that runs alone, and by other work that would disturb one
         self._servers: dict[World, _Server] = {}
         self._server(World())  # it starts while the caller does other things
 
@@ -82,7 +83,7 @@ class Sandbox:
     ) -> Outcome:
         """Call the program's function `entry`, or have `judge` run it. With `alone`, no other candidate runs."""
         job = self.job(files, entry, self.limits.timeout or timeout, arguments, judge)
-        async with self._cores(self.workers if alone else 1):
+        async with self._cores(alone):
             return await self._server(World()).send(job)
 
     async def converse(self, first: tuple[Job, World], second: tuple[Job, World]) -> tuple[Outcome, Outcome]:
@@ -90,7 +91,7 @@ class Sandbox:
 
         They take turns, so they get one core: waking a process on another costs several times as much.
         """
-        async with self._cores(1) as (core,):
+        async with self._cores(alone=False) as (core,):
             servers = self._server(first[1]), self._server(second[1])
             there, back = os.pipe(), os.pipe()
             leader = asyncio.ensure_future(servers[1].send(replace(second[0], core=core), there[0], back[1]))
@@ -110,14 +111,17 @@ class Sandbox:
         return self._servers[world]
 
     @asynccontextmanager
-    async def _cores(self, count: int) -> AsyncIterator[list[int]]:
+    async def _cores(self, alone: bool) -> AsyncIterator[list[int]]:
+        """Take one core, or all of them."""
+        count = self.workers if alone else 1
         taken: list[int] = []
         self.running += 1
         try:
-            async with self._queue:
-                while len(taken) < count:
-                    taken.append(await self._free.get())
-            yield taken
+            async with self.quiet if alone else nullcontext():
+                async with self._queue:
+                    while len(taken) < count:
+                        taken.append(await self._free.get())
+                yield taken
         finally:
             self.running -= 1
             for core in taken:

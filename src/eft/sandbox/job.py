@@ -32,3 +32,4 @@ class Outcome:
     error: str | None = None
     timed_out: bool = False
     output: str = ""  # the end of stdout and stderr
+    starved: bool = False  # it spent much of its time waiting for a core

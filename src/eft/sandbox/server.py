@@ -32,11 +32,13 @@ from eft.paths import is_full
 from eft.sandbox import candidate
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Job, Outcome
+from eft.sandbox.stopwatch import Stopwatch
 
 MAX_RESULT_BYTES = 16 << 20
 MAX_OUTPUT_BYTES = 16 << 20
 _KEPT_CHARACTERS = 2000
 _POLL_SECONDS = 0.1
+_STARVED_SHARE = 0.1  # of the time that it would have taken alone
 _PR_SET_CHILD_SUBREAPER = 36
 _LIBC = ctypes.CDLL(None)
 
@@ -75,9 +77,11 @@ def _supervise(job: Job, connection: socket.socket) -> Outcome:
     for descriptor in job.channel:
         os.close(descriptor)  # so that the partner sees the job end
     received = {output_fd: bytearray(), result_fd: bytearray()}
+    stopwatch = Stopwatch()
     try:
-        broken_limit = _watch(job, pid, connection, received)
+        broken_limit = _watch(job, pid, connection, received, stopwatch)
     finally:
+        starved = stopwatch.waited > _STARVED_SHARE * stopwatch.read([])
         status = _kill_all(pid)
         shutil.rmtree(scratch, ignore_errors=True)
     if is_full(scratch.parent):
@@ -91,7 +95,7 @@ def _supervise(job: Job, connection: socket.socket) -> Outcome:
         result = json.loads(answer)
         if "error" in result:
             return Outcome(error=str(result["error"])[:_KEPT_CHARACTERS] or "error", output=printed)
-        return Outcome(value=result["value"], output=printed)
+        return Outcome(value=result["value"], output=printed, starved=starved)
     except (ValueError, KeyError, TypeError, RecursionError):
         return Outcome(error=f"the program exited with status {status} before returning", output=printed)
 
@@ -126,11 +130,13 @@ def _run(job: Job, scratch: Path, output_fd: int, result_fd: int) -> NoReturn:
         os._exit(0)
 
 
-def _watch(job: Job, pid: int, connection: socket.socket, received: dict[int, bytearray]) -> str | None:
+def _watch(
+    job: Job, pid: int, connection: socket.socket, received: dict[int, bytearray], stopwatch: Stopwatch
+) -> str | None:
     """Collect what the candidate writes until it exits, or name the limit that it breaks."""
     output, result = received.values()
     exited = os.pidfd_open(pid)
-    started = last_count = time.monotonic()
+    last_count = time.monotonic()
     while True:
         ready = select.select([*received, exited, connection.fileno()], [], [], _POLL_SECONDS)[0]
         for descriptor in received.keys() & ready:
@@ -140,8 +146,6 @@ def _watch(job: Job, pid: int, connection: socket.socket, received: dict[int, by
         now = time.monotonic()
         if connection.fileno() in ready:
             return "the search ended"
-        if now - started > job.timeout:
-            return f"timed out after {job.timeout:g} s"
         if len(output) > MAX_OUTPUT_BYTES:
             return f"printed more than {MAX_OUTPUT_BYTES >> 20} MB"
         if len(result) > MAX_RESULT_BYTES:
@@ -149,6 +153,8 @@ def _watch(job: Job, pid: int, connection: socket.socket, received: dict[int, by
         if now - last_count >= _POLL_SECONDS:
             last_count = now
             family = psutil.Process().children(recursive=True)
+            if stopwatch.read(process.pid for process in family) > job.timeout:
+                return f"timed out after {job.timeout:g} s"
             if len(family) > job.processes:
                 return f"started more than {job.processes} processes"
             if len(family) > 1 and sum(map(_memory, family)) > job.memory_bytes:
@@ -171,9 +177,9 @@ def _kill_all(pid: int) -> int:
     with contextlib.suppress(ChildProcessError):
         while True:
             if os.waitpid(-1, os.WNOHANG)[0] == 0:
-                for process in psutil.Process().children():  # unconfined ones can leave the group
-                    with contextlib.suppress(psutil.Error):
-                        process.kill()
+                for process in psutil.Process().children():  # a judge's workers have groups of their own
+                    with contextlib.suppress(ProcessLookupError):
+                        os.killpg(os.getpgid(process.pid), signal.SIGKILL)
     return status
 
 

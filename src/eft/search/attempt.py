@@ -11,9 +11,9 @@ from openevolve.database import Program
 from openevolve.prompt.sampler import PromptSampler
 
 from eft.config import Search
+from eft.identity import digest
 from eft.prompts import BadReply, apply_reply
 from eft.records import Reply, Transition
-from eft.runs import digest
 from eft.tasks.task import Evaluation, Task
 
 _TEMPLATES = {"openevolve": None, "short": str(Path(__file__).parent / "templates" / "short")}
@@ -28,6 +28,11 @@ class Proposal:
     rewrite: bool
     system: str
     user: str
+    parent_range: tuple[float, float] | None = None  # of its scores, if they are noisy
+
+    @property
+    def parent_evaluation(self) -> Evaluation:
+        return Evaluation(self.parent.metrics, score_range=self.parent_range)
 
 
 @contextmanager
@@ -43,7 +48,7 @@ def drawing_from(stream: random.Random) -> Iterator[None]:
 
 
 class Attempts:
-    """Those of one task and seed."""
+    """Builds prompts and turns replies into transitions, for one task and seed."""
 
     def __init__(self, task: Task, settings: Search, seed: int) -> None:
         self._task, self._settings, self._seed = task, settings, seed
@@ -109,7 +114,7 @@ class Attempts:
         except BadReply as bad:
             error = str(bad)
         if child == parent.code:
-            evaluation = Evaluation(parent.metrics)
+            evaluation = proposal.parent_evaluation
         elif child is not None:
             evaluation = await evaluate(child)
         return Transition(
@@ -130,4 +135,6 @@ class Attempts:
             error=error,
             feedback=evaluation.feedback,
             drawing=evaluation.drawing,
+            score_range=evaluation.score_range,
+            within_noise=evaluation.within_noise,
         )

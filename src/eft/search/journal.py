@@ -15,7 +15,9 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.path, self._pending = folder / TRANSITIONS, folder / "pending.jsonl"
         try:
-            self.done = {row["iteration"]: Transition.from_dict(row) for row in recover_lines(self.path)}
+            rows = recover_lines(self.path)
+            self.done = {row["iteration"]: Transition.from_dict(row) for row in rows}
+            self.in_format_1 = sum(row["eft_transition"] == 1 for row in rows)  # they come first
             waiting = [row for row in recover_lines(self._pending) if row["attempt"] not in self.done]
             self.replies = {row["attempt"]: Reply(**row["reply"]) for row in waiting}
             # The replies that earlier runs of this command received, each with the bound on its prompt's tokens.

@@ -14,6 +14,7 @@ from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts, Proposal
 from eft.search.budget import Capped, prompt_bound
 from eft.search.journal import Journal
+from eft.search.measurement import Measurer
 from eft.search.mutator import Mutator, Request
 from eft.search.population import Population
 from eft.search.tally import Tally
@@ -24,7 +25,9 @@ OnAttempt = Callable[[Transition], None]
 
 class SearchLoop:
     def __init__(self, task: Task, seed: int, initial: Evaluation, config: Searching, sandbox: Sandbox) -> None:
-        self.task, self.config, self.sandbox = task, config, sandbox
+        self.task = task
+        self.config = config
+        self.measurer = Measurer(task, initial, sandbox)
         self.at_once = config.search.islands
         self._attempts = Attempts(task, config.search, seed)
         self.journal = Journal(config.out / self._attempts.run)
@@ -39,7 +42,7 @@ class SearchLoop:
         return {}
 
     async def evaluate(self, proposal: Proposal, reply: Reply, child: str) -> Evaluation:
-        return await self.task.evaluate(child, self.sandbox)
+        return await self.measurer.child(child, proposal.parent.code, proposal.parent_evaluation)
 
     async def run(self, mutator: Mutator, on_attempt: OnAttempt) -> None:
         """Keep one attempt in flight per island, and file the results in order.
@@ -89,6 +92,8 @@ class SearchLoop:
             self.journal.save(transition)
         if transition.child_code not in (None, proposal.parent.code):
             code, changes = self._attempts.child(proposal, transition.reply)
+            # In format 1 a failure scored 0 on any scale, and its prompts replay only if it still does.
+            self._population.failures_rank_last = proposal.iteration > self.journal.in_format_1
             self._population.add(proposal, code, changes, Evaluation.of_child(transition))
         self.tally.add(transition)
 

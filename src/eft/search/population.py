@@ -1,13 +1,16 @@
 """One search's programs: chooses parents and what their prompts show, as OpenEvolve's controller does."""
 
+import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, MutableSet
+from dataclasses import replace
 from typing import Any
 
 from openevolve.config import DatabaseConfig
 from openevolve.database import Program, ProgramDatabase
 
 from eft.config import Search
+from eft.records import failure_score
 from eft.search.attempt import Attempts, Proposal, drawing_from
 from eft.tasks.task import Evaluation, Task
 
@@ -55,6 +58,9 @@ class Population:
         self._database.islands = [_OrderedSet() for _ in range(settings.islands)]
         self._database.archive = _OrderedSet()
         self._first_ids: dict[str, str] = {}
+        self._score_ranges: dict[str, tuple[float, float] | None] = {}  # by code
+        self._lowest = math.inf  # of the working programs' scores
+        self.failures_rank_last = True
         self._file(Program(id=INITIAL_ID, code=task.program, language=task.language), initial, island=0)
 
     def propose(self, iteration: int, notes: Mapping[str, str]) -> Proposal:
@@ -64,7 +70,8 @@ class Population:
         neighbours = [database.programs[key] for key in database.islands[self._home(parent)]]
         feedback = {**database.get_artifacts(parent.id), **notes}
         origin = self._first_ids[parent.code]  # the database gives its copies random ids
-        return self._attempts.propose(iteration, parent, origin, neighbours, inspirations, feedback)
+        proposal = self._attempts.propose(iteration, parent, origin, neighbours, inspirations, feedback)
+        return replace(proposal, parent_range=self._score_ranges[parent.code])
 
     def add(self, proposal: Proposal, code: str, changes: str, evaluation: Evaluation) -> None:
         parent, database = proposal.parent, self._database
@@ -93,6 +100,17 @@ class Population:
     def _file(self, program: Program, evaluation: Evaluation, island: int) -> None:
         program.metrics = dict(evaluation.metrics)
         self._first_ids.setdefault(program.code, program.id)
+        self._score_ranges[program.code] = evaluation.score_range
+        if evaluation.error is None:
+            self._lowest = min(self._lowest, evaluation.score)
+        if self._lowest <= 0 and self.failures_rank_last:
+            self._put_failures_last(program)
         with drawing_from(self._random):
             self._database.add(program, iteration=program.iteration_found, target_island=island)
         self._database.store_artifacts(program.id, dict(evaluation.feedback))
+
+    def _put_failures_last(self, newcomer: Program) -> None:
+        """A failure's score of 0 is only low enough while every working program scores more."""
+        for program in (newcomer, *self._database.programs.values()):
+            if "error" in program.metrics:
+                program.metrics = {**program.metrics, "combined_score": failure_score(self._lowest)}

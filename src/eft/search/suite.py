@@ -13,6 +13,7 @@ from eft.records import Transition
 from eft.runs import FORMAT, open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
 from eft.search.journal import RESULTS
+from eft.search.measurement import measure_start
 from eft.search.mutator import Mutator
 from eft.tasks.task import Evaluation, Task
 from eft.terminal import progress
@@ -69,10 +70,17 @@ async def search_all(config: Searching, tasks: Sequence[Task], open_mutator: Ope
 
             def count(transition: Transition) -> None:
                 nonlocal improved
-                improved += transition.label() == "imp"
+                improved += transition.outcome == "imp"
                 advance(note=f"{improved} Imp")
 
             await run_loops(loops, mutator, config, count)
+        with progress("Measuring the results", len(loops)) as advance:
+
+            async def conclude(loop: SearchLoop) -> None:
+                await loop.tally.measure_afresh(loop.measurer)
+                advance()
+
+            await asyncio.gather(*map(conclude, loops))
     for loop in loops:
         loop.tally.write_best(loop.journal.path.parent)
     return [loop.tally.result() for loop in loops]
@@ -81,11 +89,11 @@ async def search_all(config: Searching, tasks: Sequence[Task], open_mutator: Ope
 async def initial_evaluations(
     out: Path, tasks: Sequence[Task], sandbox: Sandbox, start: Start
 ) -> dict[str, Evaluation]:
-    """Scored once and kept: a timed task scores differently each time, and the first prompts show the score."""
+    """Measure the starting programs, and keep the result: a noisy score would change a resumed search's prompts."""
     path = out / ".initial.json"
     if path.exists() and any(out.glob("*/seed-*")):
         return {name: Evaluation(**fields) for name, fields in read_json(path).items()}
-    evaluations = await asyncio.gather(*(task.evaluate(task.program, sandbox) for task in tasks))
+    evaluations = await asyncio.gather(*(measure_start(task, sandbox) for task in tasks))
     initial = {task.name: evaluation for task, evaluation in zip(tasks, evaluations, strict=True)}
     for name, evaluation in initial.items():
         if evaluation.error is not None:

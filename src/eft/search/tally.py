@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from eft.edits import History, Shape, shape
+from eft.identity import digest
 from eft.records import Transition
-from eft.runs import digest, write_text
+from eft.runs import write_text
+from eft.search.measurement import Measurer
 from eft.tasks.task import SUFFIXES, Evaluation, Task
 
 
@@ -19,10 +21,11 @@ class Tally:
         self._curve: list[float | None] = []
         self._parents: dict[str, str] = {}
         self._history, self._shapes = History(), dict[str, Shape]()
+        self._start_values: list[float] | None = None
 
     def add(self, transition: Transition) -> None:
         evaluation, parent, child = Evaluation.of_child(transition), transition.parent_code, transition.child_code
-        outcome = "invalid" if evaluation.value is None else transition.label()
+        outcome = transition.outcome
         if child is not None and evaluation.beats(self.best):
             self.best, self._best_code, self._best_id = evaluation, child, transition.id
         if parent is not None and child is not None and self._task.language == "python":
@@ -32,6 +35,21 @@ class Tally:
         self._tokens["completion_tokens"] += transition.reply.completion_tokens or 0
         self._curve.append(self.best.value)
         self._parents[transition.id] = transition.parent_id or ""
+
+    async def measure_afresh(self, measurer: Measurer) -> None:
+        """Replace a noisy best score, which was chosen for being high. Without a clear gain, the best is the start."""
+        fresh = await measurer.afresh(self._best_code, self.best)
+        if fresh is None:
+            return
+        self._initial = fresh.start
+        self._start_values = fresh.start_values
+        self.best = fresh.best or fresh.start
+        if fresh.best is None:
+            self._best_code = self._task.program
+            self._best_id = ""
+        # No point of the curve may be better than the result, or worse than the start.
+        low, high = sorted([self._initial.value or 0.0, self.best.value or 0.0])
+        self._curve = [min(max(value or 0.0, low), high) for value in self._curve[:-1]] + [self.best.value]
 
     def lineage(self, current: str) -> list[int]:
         """The attempts that led to this one."""
@@ -51,6 +69,7 @@ class Tally:
             "attempts": len(self._curve),
             "best": self.best.value,
             "initial": self._initial.value,
+            "start_values": self._start_values,
             "outcomes": {name: self._outcomes[name] for name in ("imp", "nc", "reg", "invalid")},
             **self._tokens,
             "edits": self._history.counts,

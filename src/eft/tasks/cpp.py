@@ -11,6 +11,7 @@ from typing import Any
 
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
+from eft.sandbox.stopwatch import Stopwatch
 
 COMPILER, SOURCE = "g++", "program.cpp"
 _COMPILE_SECONDS = 120
@@ -47,10 +48,13 @@ def start(cell: Cell, binary: Path, memory_bytes: int, **streams: Any) -> subpro
     return cell.start([binary], cell.folder(), [binary], memory_bytes, tool=False, stderr=subprocess.DEVNULL, **streams)
 
 
-def finish(process: subprocess.Popen[bytes], seconds: float) -> int | None:
-    """The exit status, or None if it had to be killed."""
+def finish(process: subprocess.Popen[bytes], seconds: float, partners: Sequence[int] = ()) -> int | None:
+    """The exit status, or None if it had to be killed. `partners` are the ids of processes that it waits for."""
     exited = os.pidfd_open(process.pid)
-    in_time = bool(select.select([exited], [], [], seconds)[0])
+    stopwatch = Stopwatch()
+    left = seconds
+    while not (in_time := bool(select.select([exited], [], [], max(left, 0))[0])) and left > 0:
+        left = seconds - stopwatch.read([process.pid, *partners])
     os.close(exited)
     process.kill()
     status = process.wait()

@@ -17,7 +17,7 @@ from pydantic import AfterValidator, Field, PositiveFloat, ValidationError
 
 from eft.config import Settings
 from eft.errors import UserError, first_problem
-from eft.runs import digest, digest_files
+from eft.identity import digest, digest_files
 from eft.sandbox.candidate import describe
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid

@@ -22,6 +22,8 @@ class Evaluation:
     metrics: Mapping[str, Any]  # OpenEvolve's form: a higher `combined_score` is better
     feedback: Mapping[str, str] = field(default_factory=dict)
     drawing: Mapping[str, Any] | None = None
+    score_range: tuple[float, float] | None = None  # the lowest and highest score, if it is not always the same
+    within_noise: bool = False  # repeated measurements could not tell the program from its parent
 
     @classmethod
     def valid(cls, value: float, score: float, drawing: Mapping[str, Any] | None = None) -> "Evaluation":
@@ -36,7 +38,11 @@ class Evaluation:
 
     @classmethod
     def of_child(cls, transition: Transition) -> "Evaluation":
-        return cls(transition.child_metrics, transition.feedback, transition.drawing)
+        return cls(transition.child_metrics, transition.feedback, transition.drawing, transition.score_range)
+
+    @property
+    def score(self) -> float:
+        return float(self.metrics["combined_score"])
 
     @property
     def value(self) -> float | None:
@@ -50,7 +56,7 @@ class Evaluation:
     def beats(self, other: "Evaluation") -> bool:
         if self.value is None or other.value is None:
             return self.value is not None
-        return bool(self.metrics["combined_score"] > other.metrics["combined_score"])
+        return self.score > other.score
 
 
 @dataclass(frozen=True)

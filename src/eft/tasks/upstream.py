@@ -13,8 +13,9 @@ from typing import Any
 import yaml
 
 from eft.errors import UserError
-from eft.records import is_broken, score
-from eft.runs import LOCK, MANIFEST, digest, digest_files
+from eft.identity import digest, digest_files
+from eft.records import is_broken, score, timed_out
+from eft.runs import LOCK, MANIFEST
 from eft.sandbox.client import Sandbox
 from eft.tasks.task import SUFFIXES, Evaluation, Task
 
@@ -108,7 +109,10 @@ def _is_by_product(path: Path) -> bool:
 
 async def _evaluate(upstream: Upstream, params: Mapping[str, Any], code: str, sandbox: Sandbox) -> Evaluation:
     judge = Path(__file__).with_name("upstream_judge.py")
-    outcome = await sandbox.call({f"program{upstream.suffix}": code}, "", upstream.timeout, [params], judge)
+    call = partial(sandbox.call, {f"program{upstream.suffix}": code}, "", upstream.timeout, [params], judge)
+    outcome = await call()
+    if outcome.starved and timed_out(outcome.value[0]):
+        outcome = await call(alone=True)  # the evaluator's own limit goes by the clock on the wall
     if outcome.error is not None:
         return Evaluation.invalid(outcome.error, outcome.timed_out, outcome.output)
     metrics, artifacts = outcome.value

@@ -6,17 +6,19 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import softmax, xlogy
 
-from eft.tasks.task import Evaluation
+from eft.records import Transition, failure_score
 
 _KL_TARGET = np.log(2)
 _MAX_BETA = 1e6
 
 
-def rewards(evaluations: Sequence[Evaluation]) -> list[float]:
-    """A score rises in the task's direction. An invalid program gets 0, or less where a valid one could tie or lose."""
-    scores = [None if each.value is None else float(each.metrics["combined_score"]) for each in evaluations]
-    lowest = min((score for score in scores if score is not None), default=1.0)
-    invalid = 0.0 if lowest > 0 else 2 * lowest - 1
+def rewards(group: Sequence[Transition]) -> list[float]:
+    """The children's scores. One within the noise of its parent gets the parent's, and an invalid one ranks last."""
+    scores: list[float | None] = []
+    for transition in group:
+        metrics = transition.parent_metrics if transition.outcome == "nc" else transition.child_metrics
+        scores.append(None if transition.outcome == "invalid" else float(metrics["combined_score"]))
+    invalid = failure_score(min((score for score in scores if score is not None), default=1.0))
     return [invalid if score is None else score for score in scores]
 
 

@@ -182,5 +182,6 @@ class LocalMutator:
         waiting = sorted(self._waiting, key=lambda item: (len(item[0].system + item[0].user), item[0].seed))
         self._waiting = []
         prompts = [self._chat.prompt(request) for request, _ in waiting]
-        async for row, completion in self._generator.complete(prompts, [request.seed for request, _ in waiting]):
-            waiting[row][1].set_result(self._chat.reply(prompts[row], completion))
+        async with self._sandbox.quiet:
+            async for row, completion in self._generator.complete(prompts, [request.seed for request, _ in waiting]):
+                waiting[row][1].set_result(self._chat.reply(prompts[row], completion))

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from statistics import fmean
 
@@ -19,6 +20,7 @@ from eft.runs import append_line, keep_lines
 from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts, Proposal
 from eft.search.journal import TRANSITIONS, Journal
+from eft.search.measurement import Measurer
 from eft.search.mutator import Request
 from eft.search.population import INITIAL_ID
 from eft.search.puct import Archive, State
@@ -62,6 +64,7 @@ class LearningSearch:
         self.folder = config.out / self._attempts.run
         self.archive = Archive(self.task.program, self.initial, config.parents, config.puct)
         self.tally = Tally(self.task, self.seed, self.initial)
+        self.measurer = Measurer(self.task, self.initial, self.sandbox)
         self.mean_rewards: list[float] = []  # by step
 
     async def run(self, advance: Advance) -> None:
@@ -104,7 +107,7 @@ class LearningSearch:
         groups = sorted(gather_object([list(each.transitions) for each in own]), key=lambda group: int(group[0].id))
         advance((len(parents) - len(own)) * self.config.rollouts)
         self._file(parents, groups)
-        scores = [_rewards(group) for group in groups]
+        scores = [rewards(group) for group in groups]
         betas = {place: adaptive_beta(group) for place, group in enumerate(scores) if len(set(group)) > 1}
         metrics: dict[str, object] = {
             "step": step,
@@ -132,10 +135,10 @@ class LearningSearch:
             child.metadata["parent_metrics"] = above.metrics
         number = (step - 1) * self.config.parents + place + 1
         proposal = self._attempts.propose(number, line[0], parent.id, line, [], parent.evaluation.feedback)
-        return replace(proposal, iteration=self._first_attempt(step, place))
+        return replace(proposal, iteration=self._first_attempt(step, place), parent_range=parent.evaluation.score_range)
 
     async def _roll_out(self, proposals: Sequence[Proposal], advance: Advance) -> list[Rollouts]:
-        """Score each reply as it ends. A program that several replies give is scored once."""
+        """Score each reply as it ends. A child that several replies give is scored once."""
         size = self.config.rollouts
         prompts = [self.chat.prompt(Request(each.system, each.user, 0, each.rewrite)) for each in proposals]
         if any(
@@ -144,26 +147,25 @@ class LearningSearch:
             raise UserError(f"even the first prompt of {self.task.name} exceeds model.max_length; try search=short")
         attempts = [replace(each, iteration=each.iteration + row) for each in proposals for row in range(size)]
         seeds = [self._attempts.seed(each.iteration) for each in attempts]
-        evaluations: dict[str, asyncio.Task[Evaluation]] = {}
+        evaluations: dict[tuple[str, str], asyncio.Task[Evaluation]] = {}
         completions: dict[int, Completion] = {}
         transitions: dict[int, asyncio.Task[Transition]] = {}
-        generated = asyncio.Event()
 
-        async def evaluate(code: str) -> Evaluation:
-            if self.task.timed:
-                await generated.wait()  # generating would slow the candidate down
-            if code not in evaluations:
-                evaluations[code] = asyncio.ensure_future(self.task.evaluate(code, self.sandbox))
-            return await evaluations[code]
+        async def evaluate(proposal: Proposal, code: str) -> Evaluation:
+            key = (proposal.parent_id, code)
+            if key not in evaluations:
+                measuring = self.measurer.child(code, proposal.parent.code, proposal.parent_evaluation)
+                evaluations[key] = asyncio.ensure_future(measuring)
+            return await evaluations[key]
 
-        async with asyncio.TaskGroup() as scoring:
+        async with asyncio.TaskGroup() as scoring, self.sandbox.quiet:  # a timed candidate waits for the last reply
             async for row, completion in self.generator.complete(
                 [each for each in prompts for _ in range(size)], seeds
             ):
                 reply, completions[row] = normalise(self.chat.reply(prompts[row // size], completion)), completion
-                transitions[row] = scoring.create_task(self._attempts.transition(attempts[row], reply, evaluate))
+                attempt = self._attempts.transition(attempts[row], reply, partial(evaluate, attempts[row]))
+                transitions[row] = scoring.create_task(attempt)
                 transitions[row].add_done_callback(lambda _: advance(note=f"best {self.tally.best.value:.6g}"))
-            generated.set()
         groups = [range(place * size, (place + 1) * size) for place in range(len(prompts))]
         return [
             Rollouts(prompt, [completions[row] for row in rows], [transitions[row].result() for row in rows])
@@ -177,10 +179,6 @@ class LearningSearch:
         if [parent.code for parent in parents] != [group[0].parent_code for group in groups]:
             raise UserError(f"the journal in {self.folder} does not replay; choose another out=")
         self.archive.add(parents, groups)
-        self.mean_rewards.append(fmean(fmean(_rewards(group)) for group in groups))
+        self.mean_rewards.append(fmean(fmean(rewards(group)) for group in groups))
         for transition in (each for group in groups for each in group):
             self.tally.add(transition)
-
-
-def _rewards(group: Sequence[Transition]) -> list[float]:
-    return rewards([Evaluation.of_child(transition) for transition in group])

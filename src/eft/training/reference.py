@@ -4,8 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from eft.errors import UserError
+from eft.identity import digest
 from eft.paths import cache_dir
-from eft.runs import digest, read_json, write_json
+from eft.runs import read_json, write_json
 from eft.terminal import progress
 from eft.training import hardware
 from eft.training.passes import Passes

@@ -13,8 +13,8 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from eft.data.prepared import Prepared
+from eft.identity import digest, digest_files
 from eft.paths import cache_dir
-from eft.runs import digest, digest_files
 from eft.terminal import progress
 from eft.training.chat import end_of_turn, original_template, split_sample
 

@@ -64,8 +64,9 @@ async def discover(config: TestTimeRL, task: Task, start: Start) -> Results:
             for seed in range(config.seeds):
                 search = LearningSearch(config, task, seed, initial, sandbox, chat, generator, learner)
                 await search.run(advance)
-                results.append(search.tally.result() | {"mean_rewards": search.mean_rewards})
                 if hardware.rank() == 0:
+                    await search.tally.measure_afresh(search.measurer)
+                    results.append(search.tally.result() | {"mean_rewards": search.mean_rewards})
                     search.tally.write_best(search.folder)
                     if config.learn:
                         _publish_adapter(search, folder)

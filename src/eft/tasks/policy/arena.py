@@ -21,6 +21,7 @@ Pool = Literal["training", "validation", "held_out"]
 _POOLS: dict[Pool, tuple[int, int]] = {"training": (0, 1024), "validation": (1024, 16), "held_out": (1088, 32)}
 _EPISODE_SECONDS = 120  # ours; CarRacing's simulator takes about 8 of them
 _SLACK_SECONDS = 30
+_BUSY_MACHINE = 50  # the episodes keep their own time; each side's limit also covers its partner's waits for a core
 
 
 @cache
@@ -92,7 +93,7 @@ async def play(
     simulator = World((*environment.modules, f"{__package__}.{judge.stem}"), trusted=True)
 
     async def play_share(share: dict[int, int]) -> Played:
-        timeout = len(share) * (seconds + _SLACK_SECONDS)
+        timeout = _BUSY_MACHINE * len(share) * (seconds + _SLACK_SECONDS)
         policy, judged = await sandbox.converse(
             (sandbox.job(adapter, "serve", timeout, [files or {}, environment.meta]), confined),
             (sandbox.job({}, "", timeout, [settings | {"seeds": share}], judge), simulator),

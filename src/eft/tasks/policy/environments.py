@@ -17,8 +17,8 @@ from typing import Any
 import yaml
 
 from eft.errors import UserError, first_line
+from eft.identity import digest
 from eft.pages import render
-from eft.runs import digest
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks.policy.arena import Environment, Played, play

@@ -5,18 +5,20 @@ import os
 import signal
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import gymnasium
 import msgpack
 
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
+from eft.sandbox.stopwatch import Stopwatch
 from eft.tasks.policy import player, trajectories
 from eft.tasks.policy.spaces import repairer
 
 _MAX_ACTION_BYTES = 1 << 20
 _MAX_ERROR_CHARACTERS = 2000
+_SHORTEST_ALARM_SECONDS = 0.05
 
 
 class _Lost(BaseException):
@@ -35,18 +37,24 @@ def judge(
 ) -> list[dict[str, Any]]:
     """Play the episodes, whose seeds are given by their index. `record` is a folder for whole trajectories."""
 
-    def time_is_up(*_: object) -> NoReturn:
-        raise _Lost(f"timed out after {seconds:g} s")
+    def check_the_time(*_: object) -> None:
+        left = seconds - stopwatch.read(both_sides)
+        if left <= 0:
+            raise _Lost(f"timed out after {seconds:g} s")
+        signal.setitimer(signal.ITIMER_REAL, max(left, _SHORTEST_ALARM_SECONDS))
 
     os.chdir(cell.scratch)  # MuJoCo logs its warnings to the working folder
-    signal.signal(signal.SIGALRM, time_is_up)
-    ask, episodes = _connect(*cell.job.channel), []
+    signal.signal(signal.SIGALRM, check_the_time)
+    policy_pid, ask = _connect(*cell.job.channel)
+    both_sides = [os.getpid(), policy_pid]
+    episodes = []
     for index, seed in seeds.items():
         episode: dict[str, Any] = {"index": index, "steps": 0, "repaired": 0}
         steps: list[trajectories.Step] = []
         episodes.append(episode)
         # Some simulators keep state through reset(), so each episode gets a new one.
         with gymnasium.make(env_id, disable_env_checker=True) as env:
+            stopwatch = Stopwatch(both_sides)
             signal.setitimer(signal.ITIMER_REAL, seconds)
             try:
                 if not at_random:
@@ -64,7 +72,8 @@ def judge(
     return episodes
 
 
-def _connect(source: int, sink: int) -> Callable[[Any], Any]:
+def _connect(source: int, sink: int) -> tuple[int, Callable[[Any], Any]]:
+    """The id of the policy's process, and a function that sends it a message and returns its answer."""
     pack = msgpack.Packer(default=player.encode).pack
     pipe = os.fdopen(source, "rb", buffering=0)
     answers = msgpack.Unpacker(pipe, read_size=player.READ_BYTES, max_buffer_size=_MAX_ACTION_BYTES)
@@ -80,7 +89,7 @@ def _connect(source: int, sink: int) -> Callable[[Any], Any]:
             raise Invalid(str(answer))
         return answer[0]
 
-    return ask
+    return next(answers), ask
 
 
 def _play(

@@ -1,12 +1,11 @@
 """The policy's side of an episode. It runs confined, and learns nothing but the spaces and the observations.
 
-Messages are msgpack. A number starts that episode and `[observation]` asks for an action. The answer is
-`[action]`, or the text of an error.
+Messages are msgpack. This side opens with its process id. A number then starts that episode, and `[observation]`
+asks for an action. The answer is `[action]`, or the text of an error.
 """
 
 import importlib
 import os
-import random
 import sys
 from collections.abc import Mapping
 from copy import deepcopy
@@ -35,6 +34,7 @@ def serve(source: int, sink: int, files: Mapping[str, bytes], meta: Mapping[str,
     sys.path.insert(0, str(folder))
     sys.dont_write_bytecode = False  # it is imported once per episode
     pack = msgpack.Packer(default=candidate.plain, unicode_errors="replace").pack
+    os.write(sink, pack(os.getpid()))
     with os.fdopen(source, "rb", buffering=0) as pipe:
         for message in msgpack.Unpacker(pipe, read_size=READ_BYTES, ext_hook=_decode, strict_map_key=False):
             try:
@@ -53,8 +53,7 @@ def _new_policy(folder: Path, meta: Mapping[str, Any], episode: int) -> Any:
     for name in [name for name in sys.modules if name.partition(".")[0] in own]:
         if str(getattr(sys.modules[name], "__file__", None)).startswith(str(folder)):
             del sys.modules[name]
-    random.seed(episode)
-    np.random.seed(episode)
+    candidate.seed_generators(episode)
     if not Path(POLICY).is_file():
         raise Invalid(f"there is no {POLICY}")
     module, meta = importlib.import_module(Path(POLICY).stem), deepcopy(meta)

@@ -1,14 +1,16 @@
-"""Times the starting program and the candidate from outside, on the same fresh problems.
+"""Times the starting program and the candidate from outside, in turn, on the same fresh problems.
 
 No problem is used twice, so remembering answers gains nothing.
 """
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import numpy as np
+import psutil
 from jinja2 import Template
 
 from eft.sandbox.cell import Cell
@@ -54,15 +56,21 @@ KINDS: dict[str, tuple[Callable[[np.random.Generator], Any], int, str | None, Ca
 
 def judge(cell: Cell, kind: str, about: str) -> float:
     generate, count, key, close = KINDS[kind]
+    os.sched_setaffinity(0, [psutil.Process().cpu_num()])  # both on one core, so that neither has a quieter one
     baseline, candidate = cell.worker(), cell.worker()
     random = np.random.default_rng()  # seeded by the system, and after the forks
     problems = [generate(random) for _ in range(1 + count)]  # the first warms up
     source = Template(Path(__file__).with_name("program.py.jinja").read_text()).render(kind=kind)
-    # The baseline goes first, so that the candidate cannot slow it down.
     baseline.load({PROGRAM: source}, cell.job.entry)
-    truths = [baseline.call(problem) for problem in problems]
     candidate.load(cell.job.files, cell.job.entry)
-    answers = [candidate.call(problem) for problem in problems]
+    truths: list[tuple[Any, float]] = []
+    answers: list[tuple[Any, float]] = []
+    turns = [(baseline, truths), (candidate, answers)]
+    for problem in problems:
+        turns.reverse()  # whoever goes second finds the problem in the processor's cache
+        for worker, results in turns:
+            results.append(worker.call(problem))
+            worker.pause()
     for (answer, _), (truth, _) in zip(answers, truths, strict=True):
         if key is not None:
             require(isinstance(answer, dict) and key in answer, f"return a dict with {key!r}")

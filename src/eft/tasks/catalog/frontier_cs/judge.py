@@ -10,8 +10,8 @@ from typing import Any
 
 import yaml
 
+from eft.identity import digest_files
 from eft.paths import cache_dir
-from eft.runs import digest_files
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 from eft.tasks import cpp
@@ -74,7 +74,7 @@ def _interact(cell: Cell, interactor: Path, binary: Path, case: Path, seconds: f
         ours = cpp.start(cell, binary, memory, stdin=theirs.stdout, stdout=theirs.stdin)
         theirs.stdin.close()
         theirs.stdout.close()
-        finished = cpp.finish(ours, seconds) == 0
+        finished = cpp.finish(ours, seconds, partners=[theirs.pid]) == 0
         ratio = _ratio(cell, cpp.finish(theirs, _CHECKER_SECONDS if finished else 0))
     return ratio if finished else 0.0
 
