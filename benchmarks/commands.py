@@ -20,8 +20,8 @@ import transformers
 
 from benchmarks import measure, prepare
 from benchmarks.training import workload
-from eft.checkpoints import Provenance
 from eft.cli import STAGES
+from eft.models.checkpoints import Provenance
 
 _EFT = (sys.executable, "-m", "eft")
 _TINY = "model=tiny-qwen3.5"

@@ -19,8 +19,8 @@ from benchmarks import measure
 from eft.config import Limits, TaskSources
 from eft.paths import usable_cores
 from eft.sandbox.client import Sandbox
-from eft.tasks.policy.arena import play, seeds
-from eft.tasks.policy.environments import as_files
+from eft.tasks.gym.arena import play, seeds
+from eft.tasks.gym.environments import as_files
 from eft.tasks.suites import resolve
 from eft.tasks.task import Task
 

@@ -16,21 +16,21 @@ import torch
 from transformers import GenerationConfig, LogitsProcessorList
 
 from benchmarks import measure
-from eft.compose import load_config
+from eft.cli.compose import load_config
 from eft.config import TestTimeRL
+from eft.llm.mutator import Request
+from eft.models import hardware
+from eft.models.folders import model_folder
+from eft.models.generation import Chat, Completion, Generator, Prompt
 from eft.prompts import normalise
+from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
+from eft.rl.learner import Group, Learner
+from eft.rl.learning_search import LearningSearch
+from eft.rl.ttrl import join_ranks
 from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts
-from eft.search.mutator import Request
 from eft.tasks.suites import resolve_one
 from eft.tasks.task import Evaluation
-from eft.training import hardware
-from eft.training.advantages import adaptive_beta, entropic_advantages, rewards
-from eft.training.folders import model_folder
-from eft.training.generation import Chat, Completion, Generator, Prompt
-from eft.training.learner import Group, Learner
-from eft.training.learning_search import LearningSearch
-from eft.training.ttrl import join_ranks
 
 
 def plain_generate(model: Any, prompt: Prompt, seeds: Sequence[int], stops: list[int]) -> list[Completion]:
@@ -91,7 +91,7 @@ async def plain_step(search: LearningSearch) -> list[str]:
     attempts, generated = Attempts(search.task, config.search, search.seed), []
     for place, parent in enumerate(search.archive.pick()):
         proposal = search.propose(1, place, parent)
-        prompt = chat.prompt(Request(proposal.system, proposal.user, 0, proposal.rewrite))
+        prompt = chat.prompt(Request(proposal.system, proposal.user, 0, proposal.rewrite).messages)
         seeds = [attempts.seed(proposal.iteration + row) for row in range(config.rollouts)]
         generated.append((proposal, prompt, plain_generate(model, prompt, seeds, chat.stops)))
 
@@ -102,7 +102,7 @@ async def plain_step(search: LearningSearch) -> list[str]:
     for proposal, prompt, completions in generated:
         answers = [normalise(chat.reply(prompt, each)) for each in completions]
         transitions = await asyncio.gather(*(attempts.transition(proposal, each, evaluate) for each in answers))
-        scores = rewards([Evaluation.of_child(each) for each in transitions])
+        scores = rewards(transitions)
         replies += [each.content for each in answers]
         if len(set(scores)) > 1:
             groups.append(Group(prompt, completions, entropic_advantages(scores, adaptive_beta(scores))))
@@ -151,7 +151,7 @@ async def compare(config: TestTimeRL, repeats: int) -> None:
             alike += [a == b for a, b in zip(*replies, strict=True)]
             cosines.append(torch.cosine_similarity(moves[0], moves[1], dim=0).item())
     proposal = first.propose(1, 0, first.archive.pick()[0])
-    tokens = len(chat.prompt(Request(proposal.system, proposal.user, 0, False)).tokens)
+    tokens = len(chat.prompt(Request(proposal.system, proposal.user, 0, False).messages).tokens)
     ratios = [plain / ours for plain, ours in zip(*seconds.values(), strict=True)]
     cells = [f"{config.parents} × {config.rollouts}", tokens, "bf16" if learner.layout.bf16 else "fp32"]
     cells += [*(f"{median(times):.1f}" for times in seconds.values()), measure.spread(ratios, ".1f")]

@@ -3,8 +3,8 @@
 from collections import Counter
 
 from eft.cli import run_stage
+from eft.cli.searches import search
 from eft.config import Searching
-from eft.mutators import search
 from eft.terminal import say
 
 

@@ -13,12 +13,12 @@ from eft.cli import run_stage
 from eft.config import UserPath, one_or_many
 from eft.data.discovery import Source, discover
 from eft.data.filters import REASONS
+from eft.data.parallel import run_all
 from eft.data.prepared import DROPPED, SUMMARY
 from eft.data.scan import Scan, scan
 from eft.data.selection import Rules, Selection, select
 from eft.data.shards import plan_shards, write_shard
 from eft.data.summary import summarise
-from eft.data.workers import run_all
 from eft.errors import UserError
 from eft.identity import digest
 from eft.pages import render

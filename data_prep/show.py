@@ -46,8 +46,8 @@ def show_sample(data: Prepared, config: Config) -> None:
             f"there is no training sample at index={config.index}" + f" of {config.task}" * bool(config.task)
         )
 
-    from eft.training.chat import load_tokenizer, split_sample
-    from eft.training.folders import model_folder
+    from eft.models.chat import load_tokenizer, split_sample
+    from eft.models.folders import model_folder
 
     tokenizer = load_tokenizer(model_folder(config.model.weights, with_weights=False))
     prompt, supervised = split_sample(tokenizer, row)

@@ -1,9 +1,9 @@
 """A model's searches on held-out tasks → the best value per task and seed."""
 
 from eft.cli import run_stage
+from eft.cli.searches import search
 from eft.config import Searching
 from eft.errors import UserError
-from eft.mutators import search
 from eft.terminal import say, show_outcomes
 
 

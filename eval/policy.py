@@ -5,12 +5,12 @@ from statistics import stdev
 from typing import Any
 
 from eft.cli import run_stage
+from eft.cli.searches import describe, open_mutator
 from eft.config import PolicySearching
 from eft.errors import UserError
-from eft.mutators import describe, open_mutator
 from eft.policy.snapshots import read_policy, snapshot_id
-from eft.search.budget import estimate
-from eft.search.suite import with_results
+from eft.search.cost import estimate
+from eft.search.runner import with_results
 from eft.tasks.suites import resolve
 from eft.terminal import say, show_table
 

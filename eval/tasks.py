@@ -6,8 +6,8 @@ from eft.cli import run_stage
 from eft.config import TaskSources, one_or_many
 from eft.errors import UserError
 from eft.tasks.folder import Family
+from eft.tasks.gym import environments
 from eft.tasks.held_out import held_out_by_name
-from eft.tasks.policy import environments
 from eft.tasks.suites import built_in, expand, suites
 from eft.terminal import say, show_table
 

@@ -8,10 +8,10 @@ from string import Template
 from pydantic import PositiveInt
 
 from eft.cli import STAGES, run_stage
+from eft.cli.steps import Step, run_in_order, show_plan
 from eft.config import Settings, UserPath
 from eft.errors import UserError
 from eft.runs import open_run
-from eft.steps import Step, run_in_order, show_plan
 from eft.terminal import say
 
 

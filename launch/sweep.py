@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from eft.cli import run_stage
+from eft.cli.steps import Step, listed, run_point, show_plan
 from eft.config import Model, Settings, UserPath, one_or_many
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.runs import open_run
-from eft.steps import Step, listed, run_point, show_plan
 from eft.terminal import say
 
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from eft import steps
+from eft.cli import steps
 from eft.errors import UserError
 from tests.helpers import SHARED, entry, free_port, run, write_lines
 from tests.stand_in import StandIn

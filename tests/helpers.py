@@ -9,7 +9,7 @@ from pathlib import Path
 from unittest import mock
 
 from eft import cli
-from eft.compose import load_config
+from eft.cli.compose import load_config
 from eft.config import Limits, TaskSources
 from eft.sandbox.client import Sandbox
 from eft.tasks.suites import resolve

@@ -8,7 +8,7 @@ import signal
 import sys
 
 from eft import cli
-from eft.training import memory
+from eft.models import memory
 from eft.training.trainer import StepTrainer
 
 mode = sys.argv.pop(1)

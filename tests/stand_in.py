@@ -5,8 +5,8 @@ import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from eft.search.mutator import Request
-from eft.search.scripted import ScriptedMutator
+from eft.llm.mutator import Request
+from eft.llm.scripted import ScriptedMutator
 
 
 def mutate(body):

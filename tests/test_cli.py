@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from eft import cli
-from eft.compose import load_config
+from eft.cli.compose import load_config
 from eft.config import PolicySearching, Searching, Settings, Training
 from eft.errors import UserError
 from eft.runs import open_run

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from eft import cli
-from eft.compose import load_config
+from eft.cli.compose import load_config
 from tests.helpers import ROOT, read, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 from accelerate.commands.launch import launch_command_parser
 
-from eft import steps
+from eft.cli import steps
 from eft.errors import UserError
 from eft.runs import open_run
 from tests.helpers import CPU_ZERO3, ROOT, eft, entry, free_port, read, run, write_lines

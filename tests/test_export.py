@@ -12,15 +12,15 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
 
-from eft.compose import load_config
+from eft.cli.compose import load_config
 from eft.config import Searching
 from eft.data.prepared import Prepared
 from eft.errors import UserError
-from eft.search.mutator import Request
-from eft.training.chat import load_tokenizer
-from eft.training.folders import tiny_folder
-from eft.training.generation import LocalMutator
-from eft.training.models import load_model
+from eft.llm.local import LocalMutator
+from eft.llm.mutator import Request
+from eft.models.chat import load_tokenizer
+from eft.models.folders import tiny_folder
+from eft.models.loading import load_model
 from eft.training.samples import load_samples
 from tests.helpers import contents, entry, free_port, lines, read, run, wait_for, write_lines
 from tests.training_helpers import steps_of, tiny, weights
@@ -130,7 +130,7 @@ def test_a_base_that_does_not_fit_is_refused_and_nothing_is_written(trained, tmp
     with pytest.raises(UserError, match=r"no tensor lm_head\.weight"):
         export(trained / "sft", tmp_path / "out", f"base={base}")
     with (
-        mock.patch("eft.training.export._Tensors.get", return_value=None),
+        mock.patch("eft.models.export._Tensors.get", return_value=None),
         pytest.raises(UserError, match="does not compute"),
     ):
         export(trained / "sft", tmp_path / "out")
@@ -171,7 +171,7 @@ def test_held_out_tasks_in_the_data_are_named_by_the_checkpoint_and_every_report
 
 
 def test_a_reply_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
-    monkeypatch.setattr("eft.training.hardware.has_fast_bf16", lambda: False)
+    monkeypatch.setattr("eft.models.hardware.has_fast_bf16", lambda: False)
     sampling = ["temperature=0.05", "max_new_tokens=12", "thinking=false"]
     requests = [Request("S", "word " * length, seed, False) for length, seed in ((3, 1), (3, 2), (90, 3))]
     together = replies(tiny_folder(), requests, *sampling)

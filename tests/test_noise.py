@@ -15,10 +15,10 @@ import pytest
 from eft.config import Limits
 from eft.prompts import current_program
 from eft.records import Reply, Transition
+from eft.rl.advantages import rewards
 from eft.sandbox.client import Sandbox
 from eft.search.measurement import Measurer, measure_start
 from eft.tasks.task import Evaluation
-from eft.training.advantages import rewards
 from tests.helpers import evaluate, lines, own_task, read, run, third_party_task
 
 NOISES = {
@@ -183,7 +183,7 @@ def test_an_evaluators_own_time_limit_is_tried_again_alone_when_the_cores_were_c
 
 
 def test_nothing_is_generated_in_this_process_while_a_candidate_is_timed(tmp_path, monkeypatch):
-    from eft.training import generation
+    from eft.models import generation
 
     task = own_task(tmp_path / "task", "import time\nrun = lambda: time.sleep(0.02) or 1", timed=True)
     call, draw, timing, overlaps = Sandbox._server, generation.Generator._draw, [], []

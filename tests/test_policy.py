@@ -21,10 +21,10 @@ from eft.policy.ledger import Refused
 from eft.policy.server import parse_cases
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
+from eft.tasks.gym import environments
+from eft.tasks.gym.arena import play, seeds
+from eft.tasks.gym.spaces import repairer
 from eft.tasks.held_out import match_content
-from eft.tasks.policy import environments
-from eft.tasks.policy.arena import play, seeds
-from eft.tasks.policy.spaces import repairer
 from eft.tasks.suites import resolve, suites
 from tests.helpers import EFT, ROOT, contents, edit, evaluate, lines, read, run, wait_for
 
@@ -116,7 +116,7 @@ while pending:
     assert played("Pendulum-v1", policy("return 0", top=search), cases=[0]).failed is None
     planted = played("Pendulum-v1", policy("return 0", top=f"x = [{seeds('training')[0]}]{search}"), cases=[0])
     assert "found the seed" in planted.failed.error
-    for module in ("gymnasium", "mujoco", "eft.tasks.policy.arena"):
+    for module in ("gymnasium", "mujoco", "eft.tasks.gym.arena"):
         assert "Error" in played("Pendulum-v1", policy("return 0", top=f"import {module}")).failed.error
 
 

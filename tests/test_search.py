@@ -258,7 +258,7 @@ def test_on_a_gpu_machine_vllm_is_started_and_stopped(tmp_path, monkeypatch):
         (tmp_path / name).write_text(text)
         (tmp_path / name).chmod(0o755)
     (tmp_path / "config.json").write_text('{"model_type": "qwen3_5", "vision_config": {}}')
-    monkeypatch.setattr("eft.search.vllm.executable", lambda: str(tmp_path / "vllm"))
+    monkeypatch.setattr("eft.llm.vllm.executable", lambda: str(tmp_path / "vllm"))
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     assert len(search(tmp_path / "out", f"model.path={tmp_path}")) == 6

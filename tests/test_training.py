@@ -11,10 +11,11 @@ from safetensors.torch import load_file, save_file
 from trl import KTOConfig, KTOTrainer, SFTConfig, SFTTrainer
 
 from eft.errors import UserError
-from eft.training import chat, hardware, reference
-from eft.training.folders import tiny_folder
+from eft.models import chat, hardware
+from eft.models.folders import tiny_folder
+from eft.models.loading import load_model
+from eft.training import reference
 from eft.training.kto import class_weights
-from eft.training.models import load_model
 from eft.training.passes import Passes
 from eft.training.trainer import StepTrainer
 from tests.helpers import EFT, entry, lines, read, run, wait_for, write_lines

@@ -12,19 +12,19 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from benchmarks.ttrl import plain_generate, plain_gradient
 from eft import config as settings
-from eft.compose import load_config
+from eft.cli.compose import load_config
 from eft.errors import UserError
+from eft.llm import vllm
+from eft.models import memory
+from eft.models.folders import tiny_folder
+from eft.models.generation import Completion, Generator, Prompt
+from eft.models.loading import load_model
 from eft.records import Reply, Transition
-from eft.search import vllm
+from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
+from eft.rl.learner import Group, Learner
+from eft.rl.ttrl import join_ranks
 from eft.search.puct import Archive
 from eft.tasks.task import Evaluation
-from eft.training import memory
-from eft.training.advantages import adaptive_beta, entropic_advantages, rewards
-from eft.training.folders import tiny_folder
-from eft.training.generation import Completion, Generator, Prompt
-from eft.training.learner import Group, Learner
-from eft.training.models import load_model
-from eft.training.ttrl import join_ranks
 from tests.helpers import EFT, ROOT, entry, lines, read, run, two_ranks, wait_for, write_lines
 from tests.training_helpers import tiny, weights
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from eft.training.folders import tiny_folder
+from eft.models.folders import tiny_folder
 from tests.helpers import EFT, ROOT, free_port, lines, run, two_ranks
 from tests.training_helpers import SGD, assert_same_steps, assert_same_weights, steps_of, tiny
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from eft.training.export import plain_name
+from eft.models.export import plain_name
 from tests.helpers import lines
 
 # Plain SGD without clipping or a schedule: one step moves each weight by exactly its gradient times the rate.

@@ -4,15 +4,15 @@ import shlex
 from dataclasses import asdict
 from pathlib import Path
 
-from eft.checkpoints import Provenance, hash_weights, locate
 from eft.cli import run_stage
 from eft.config import Settings, UserPath
 from eft.errors import UserError, first_line
 from eft.hub import is_hub_id
+from eft.llm.vllm import serve_command
+from eft.models.checkpoints import Provenance, hash_weights, locate
 from eft.pages import render
 from eft.paths import PACKAGE
 from eft.runs import MANIFEST, open_run, write_text
-from eft.search.vllm import serve_command
 from eft.terminal import say
 
 
@@ -41,8 +41,8 @@ def main(config: Config) -> None:
 
 
 def write_export(checkpoint: Path, base: str, provenance: Provenance, folder: Path) -> None:
-    from eft.training import export
-    from eft.training.folders import model_folder
+    from eft.models import export
+    from eft.models.folders import model_folder
 
     base_folder = model_folder(base)
     export.overlay(checkpoint, base_folder, folder)
@@ -50,7 +50,7 @@ def write_export(checkpoint: Path, base: str, provenance: Provenance, folder: Pa
     export.check(checkpoint, folder)
     provenance.write(folder)
     hub_base = base if is_hub_id(base) else None
-    card = PACKAGE / "training" / "model_card.md.jinja"
+    card = PACKAGE / "models" / "model_card.md.jinja"
     text = render(card, **asdict(provenance), hub_base=hub_base, base_name=hub_base or Path(base).name)
     write_text(folder / "README.md", text)
 

@@ -6,12 +6,12 @@ accelerate launch train/ttrl.py model=qwen3-8b model.path=Finch-8B task=erdos_mi
 import asyncio
 from functools import partial
 
-from eft.checkpoints import describe_weights
 from eft.cli import run_stage
 from eft.config import TestTimeRL
+from eft.models.checkpoints import describe_weights
 from eft.runs import read_manifest
-from eft.search.budget import estimate
-from eft.search.suite import with_results
+from eft.search.cost import estimate
+from eft.search.runner import with_results
 from eft.tasks.suites import resolve_one
 from eft.terminal import is_main_process, say, show_outcomes
 
@@ -25,7 +25,7 @@ def main(config: TestTimeRL) -> None:
     finished = (read_manifest(config.out) or {}).get("finished")
 
     # This takes seconds to import, so a mistake above is reported first.
-    from eft.training.ttrl import discover, join_ranks
+    from eft.rl.ttrl import discover, join_ranks
 
     ranks, work = join_ranks(), partial(discover, config, task)
     if is_main_process():

@@ -42,7 +42,7 @@ class Timer(TrainerCallback):  # type: ignore[misc]
 
 
 def eft(spec: dict[str, Any], timer: Timer) -> None:
-    from eft.compose import load_config
+    from eft.cli.compose import load_config
     from eft.config import Training
     from eft.data.prepared import Prepared
     from eft.training.job import Job
@@ -79,7 +79,7 @@ def trl(spec: dict[str, Any], timer: Timer) -> None:
     from transformers import AutoTokenizer
     from trl import KTOConfig, KTOTrainer, SFTConfig, SFTTrainer
 
-    from eft.training import hardware
+    from eft.models import hardware
 
     dtype = "bfloat16" if spec["zero"] else "float32"
     settings = _shared_settings(spec) | {

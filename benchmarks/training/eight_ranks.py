@@ -16,8 +16,8 @@ import torch
 
 from benchmarks import finch_like
 from benchmarks.training import workload
-from eft.training import hardware
-from eft.training.models import load_model, score_replies_only
+from eft.models import hardware
+from eft.models.loading import load_model, score_replies_only
 from eft.training.schedule import deal
 
 RANKS, BATCH = 8, 128

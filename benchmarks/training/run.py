@@ -18,9 +18,9 @@ import torch
 from benchmarks import measure
 from benchmarks.training import workload
 from eft.data.prepared import Prepared
+from eft.models.chat import load_tokenizer
 from eft.paths import usable_cores
 from eft.training.arguments import zero_config
-from eft.training.chat import load_tokenizer
 from eft.training.samples import load_samples
 
 GPUS = torch.cuda.device_count()

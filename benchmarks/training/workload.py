@@ -9,10 +9,10 @@ import torch
 from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
 
 from benchmarks import finch_like
-from eft.checkpoints import locate
-from eft.training import hardware
-from eft.training.chat import load_tokenizer
-from eft.training.tiny import build_tokenizer
+from eft.models import hardware
+from eft.models.chat import load_tokenizer
+from eft.models.checkpoints import locate
+from eft.models.tiny import build_tokenizer
 
 _KEYS = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads "
 _KEYS += "linear_num_key_heads linear_num_value_heads vocab_size tie_word_embeddings"

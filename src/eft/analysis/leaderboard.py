@@ -6,7 +6,7 @@ from statistics import fmean, median
 from typing import Any
 
 from eft.analysis.evaluations import Evaluated
-from eft.tasks.policy.environments import published
+from eft.tasks.gym.environments import published
 
 Means = Mapping[str, Mapping[str, float | None]]  # by agent and task; None where a policy failed
 

@@ -11,8 +11,8 @@ from eft.policy.ledger import Ledger
 from eft.policy.loop import PolicyLoop
 from eft.sandbox.client import Sandbox
 from eft.search.loop import run_loops
-from eft.search.suite import OpenMutator, Results, Start
-from eft.tasks.policy.arena import Files
+from eft.search.runner import OpenMutator, Results, Start
+from eft.tasks.gym.arena import Files
 from eft.tasks.task import Task
 from eft.terminal import progress
 

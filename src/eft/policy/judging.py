@@ -15,8 +15,8 @@ from eft.policy.ledger import Ledger, Submission
 from eft.policy.snapshots import snapshot_id
 from eft.runs import append_line, recover_lines
 from eft.sandbox.client import Sandbox
-from eft.tasks.policy.arena import Files, Played, Pool, play
-from eft.tasks.policy.environments import as_files, published
+from eft.tasks.gym.arena import Files, Played, Pool, play
+from eft.tasks.gym.environments import as_files, published
 from eft.tasks.task import Task
 from eft.terminal import Advance
 

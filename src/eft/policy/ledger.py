@@ -10,7 +10,7 @@ from eft.paths import write_files
 from eft.policy.snapshots import read_policy, snapshot_id
 from eft.runs import append_line, recover_lines
 from eft.sandbox.client import Sandbox
-from eft.tasks.policy.arena import Files, Played, play, seeds
+from eft.tasks.gym.arena import Files, Played, play, seeds
 from eft.tasks.task import Task
 
 

@@ -12,7 +12,7 @@ from eft.policy.ledger import Ledger, Submission
 from eft.records import Reply
 from eft.search.attempt import Proposal
 from eft.search.loop import SearchLoop
-from eft.tasks.policy.environments import as_files, evaluation, score_after
+from eft.tasks.gym.environments import as_files, evaluation, score_after
 from eft.tasks.task import Evaluation
 
 _ASKS = re.compile(r"^\W*EPISODES\W+(\d{1,6})\W*$", re.MULTILINE)

@@ -6,8 +6,8 @@ import xxhash
 
 from eft.errors import UserError
 from eft.identity import digest
-from eft.tasks.policy.arena import Files
-from eft.tasks.policy.player import POLICY
+from eft.tasks.gym.arena import Files
+from eft.tasks.gym.player import POLICY
 
 MAX_BYTES, MAX_FILES = 32 << 20, 1000
 

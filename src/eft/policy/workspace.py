@@ -13,9 +13,9 @@ from eft.paths import write_files
 from eft.policy.ledger import Ledger, Refused, Submission
 from eft.policy.snapshots import read_policy
 from eft.runs import write_json, write_text
-from eft.tasks.policy.arena import seeds
-from eft.tasks.policy.environments import as_files
-from eft.tasks.policy.trajectories import episode_folder
+from eft.tasks.gym.arena import seeds
+from eft.tasks.gym.environments import as_files
+from eft.tasks.gym.trajectories import episode_folder
 
 
 class Workspace:

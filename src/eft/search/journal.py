@@ -4,9 +4,9 @@ import json
 from pathlib import Path
 
 from eft.errors import UserError
+from eft.llm.token_cap import prompt_bound
 from eft.records import Reply, Transition
 from eft.runs import append_line, recover_lines
-from eft.search.budget import prompt_bound
 
 TRANSITIONS, RESULTS = "transitions.jsonl", "results.json"
 

@@ -8,14 +8,14 @@ from itertools import count, takewhile
 
 from eft.config import Searching
 from eft.errors import UserError
+from eft.llm.mutator import Mutator, Request
+from eft.llm.token_cap import Capped, prompt_bound
 from eft.prompts import normalise
 from eft.records import Reply, Transition
 from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts, Proposal
-from eft.search.budget import Capped, prompt_bound
 from eft.search.journal import Journal
 from eft.search.measurement import Measurer
-from eft.search.mutator import Mutator, Request
 from eft.search.population import Population
 from eft.search.tally import Tally
 from eft.tasks.task import Evaluation, Task

@@ -49,7 +49,8 @@ class Tally:
             self._best_id = ""
         # No point of the curve may be better than the result, or worse than the start.
         low, high = sorted([self._initial.value or 0.0, self.best.value or 0.0])
-        self._curve = [min(max(value or 0.0, low), high) for value in self._curve[:-1]] + [self.best.value]
+        self._curve = [min(max(value or 0.0, low), high) for value in self._curve]
+        self._curve[-1] = self.best.value
 
     def lineage(self, current: str) -> list[int]:
         """The attempts that led to this one."""

@@ -8,8 +8,8 @@ from pathlib import Path
 from eft.config import TaskSources
 from eft.errors import UserError
 from eft.tasks.folder import Family, Variant
+from eft.tasks.gym import environments
 from eft.tasks.held_out import held_out_by_name
-from eft.tasks.policy import environments
 from eft.tasks.task import Task
 from eft.tasks.upstream import Upstream, is_upstream, third_party_task
 

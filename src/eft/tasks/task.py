@@ -7,7 +7,7 @@ from typing import Any
 
 from eft.records import Transition
 from eft.sandbox.client import Sandbox
-from eft.tasks.policy.arena import Environment
+from eft.tasks.gym.arena import Environment
 
 SUFFIXES = {"python": ".py", "cpp": ".cpp"}
 

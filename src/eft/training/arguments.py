@@ -15,9 +15,9 @@ from pydantic import TypeAdapter, ValidationError
 from eft.config import Training
 from eft.errors import UserError, first_line
 from eft.identity import digest
+from eft.models import hardware
 from eft.paths import RECIPE
 from eft.runs import read_json
-from eft.training import hardware
 
 # TRL settings that our trainers replace, and what to use instead.
 _REPLACED = {

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from eft.errors import UserError
+from eft.models import hardware
+from eft.models.hardware import GB
+from eft.models.memory import head_size, layer_types
 from eft.paths import usable_cores
 from eft.terminal import say, show_table
-from eft.training import hardware
-from eft.training.hardware import GB
 from eft.training.job import Job
-from eft.training.memory import head_size, layer_types
 from eft.training.samples import Pair, Samples
 
 _ASSUMED_MFU = 0.35

@@ -12,16 +12,17 @@ from typing import Any
 
 from transformers import AutoConfig, set_seed
 
-from eft.checkpoints import Provenance, hash_weights, layers
 from eft.config import Training
 from eft.data.prepared import Prepared
 from eft.errors import UserError
+from eft.models import hardware
+from eft.models.chat import load_tokenizer, set_default_thinking
+from eft.models.checkpoints import Provenance, hash_weights, layers
+from eft.models.folders import model_folder
+from eft.models.loading import load_model
+from eft.models.memory import Layout, MemoryPlan, plan_memory
 from eft.runs import open_run
-from eft.training import arguments, hardware, resume, speedups
-from eft.training.chat import load_tokenizer, set_default_thinking
-from eft.training.folders import model_folder
-from eft.training.memory import Layout, MemoryPlan, plan_memory
-from eft.training.models import load_model
+from eft.training import arguments, resume, speedups
 from eft.training.samples import Samples, load_samples
 from eft.training.schedule import MICRO_BATCH_TOKENS, deal, endless_batches, longest_first, padded_size, within_budget
 

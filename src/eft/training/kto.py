@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from trl import KTOConfig, KTOTrainer
 
-from eft.training import hardware
+from eft.models import hardware
 from eft.training.job import Job
 from eft.training.reference import reference_log_probs
 from eft.training.samples import Pair, Samples

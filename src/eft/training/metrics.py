@@ -5,8 +5,8 @@ import time
 from collections import defaultdict
 from collections.abc import Mapping
 
+from eft.models import hardware
 from eft.runs import append_line, recover_lines, write_text
-from eft.training import hardware
 from eft.training.estimate import forward_flops
 from eft.training.job import Job
 

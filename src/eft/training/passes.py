@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from eft.training import hardware
+from eft.models import hardware
+from eft.models.loading import recompute_first
 from eft.training.job import Job
-from eft.training.models import recompute_first
 from eft.training.samples import Pair, Samples
 from eft.training.schedule import deal, padded_size
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from eft.errors import UserError
 from eft.identity import digest
+from eft.models import hardware
 from eft.paths import cache_dir
 from eft.runs import read_json, write_json
 from eft.terminal import progress
-from eft.training import hardware
 from eft.training.passes import Passes
 from eft.training.samples import Pair, Samples
 

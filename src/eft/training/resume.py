@@ -8,10 +8,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from eft.errors import UserError
+from eft.models import hardware
+from eft.models.memory import Layout
 from eft.runs import read_json, write_json
 from eft.terminal import say
-from eft.training import hardware
-from eft.training.memory import Layout
 
 _WHOLE = "whole.json"
 

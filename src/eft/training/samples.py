@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from eft.data.prepared import Prepared
 from eft.identity import digest, digest_files
+from eft.models.chat import end_of_turn, original_template, split_sample
 from eft.paths import cache_dir
 from eft.terminal import progress
-from eft.training.chat import end_of_turn, original_template, split_sample
 
 Pair = tuple[int, int]  # whose prompt and whose reply; they differ only in KTO's estimate of the KL term
 

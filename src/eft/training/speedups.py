@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from eft.errors import UserError
-from eft.training.models import causal_lm
+from eft.models.loading import causal_lm
 
 _FP8_MULTIPLE = 16  # FP8 matrix products need every dimension to be a multiple of this
 

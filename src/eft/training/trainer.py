@@ -11,11 +11,12 @@ from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer
 
 from eft.errors import UserError
+from eft.models import hardware
+from eft.models.loading import score_replies_only
 from eft.terminal import progress, say
-from eft.training import hardware, resume
+from eft.training import resume
 from eft.training.job import MODEL, Job
 from eft.training.metrics import Metrics
-from eft.training.models import score_replies_only
 from eft.training.passes import Passes, Terminated
 from eft.training.samples import Samples
 

@@ -10,8 +10,8 @@ import openai
 
 from eft.config import Endpoint, Searching
 from eft.errors import UserError, first_line
+from eft.llm.mutator import Request
 from eft.records import Reply
-from eft.search.mutator import Request
 
 _CHECK_SECONDS = 10
 _TOO_LONG = ("context length", "context_length", "context window", "maximum model length", "max_model_len")

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
-from eft.compose import Config, choices, load_config
+from eft.cli.compose import Config, choices, load_config
 from eft.errors import UserError
 from eft.paths import RECIPE, is_full
 from eft.terminal import printable

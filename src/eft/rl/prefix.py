@@ -13,9 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers.cache_utils import Cache, DynamicLayer, LinearAttentionLayer
 
 from eft.errors import UserError
-from eft.training import hardware
-from eft.training.memory import layer_types
-from eft.training.models import causal_lm, token_log_probs
+from eft.models import hardware
+from eft.models.loading import causal_lm, token_log_probs
+from eft.models.memory import layer_types
 
 States = dict[str, torch.Tensor]  # what one layer passes from the prompt to the replies
 

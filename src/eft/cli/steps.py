@@ -12,9 +12,9 @@ from pathlib import Path
 
 from eft.errors import UserError
 from eft.identity import digest
+from eft.llm.vllm import gpu_count
 from eft.paths import die_with_parent
 from eft.runs import read_manifest, write_text
-from eft.search.vllm import gpu_count
 from eft.terminal import say
 
 TRAINING_STAGES = ("sft", "kto", "ttrl")

@@ -7,13 +7,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eft.checkpoints import ADAPTER_CONFIG, TINY, locate
 from eft.config import Searching, TestTimeRL
-from eft.search import vllm
+from eft.llm import vllm
+from eft.models.checkpoints import ADAPTER_CONFIG, TINY, locate
 from eft.terminal import say
 
 if TYPE_CHECKING:
-    from eft.search.endpoint import Connection
+    from eft.llm.endpoint import Connection
 
 _MAX_SEQUENCES = 256
 
@@ -35,7 +35,7 @@ async def open_server(
             serving = vllm.serving(locate(weights), log, options, {**variables, "VLLM_API_KEY": key})
             url = await stack.enter_async_context(serving)
         if url and model:
-            from eft.search.endpoint import connect  # the client takes half a second to import
+            from eft.llm.endpoint import connect  # the client takes half a second to import
 
             yield await stack.enter_async_context(connect(endpoint, url, model, key))
         else:

@@ -15,11 +15,11 @@ from transformers import AutoConfig
 
 from eft.config import TestTimeRL
 from eft.errors import UserError
-from eft.training import hardware
-from eft.training.generation import Completion, Prompt
-from eft.training.memory import Layout, plan_memory
-from eft.training.models import add_adapter, check_logits, load_model, recompute_first
-from eft.training.prefix import SharedPrompt
+from eft.models import hardware
+from eft.models.generation import Completion, Prompt
+from eft.models.loading import add_adapter, check_logits, load_model, recompute_first
+from eft.models.memory import Layout, plan_memory
+from eft.rl.prefix import SharedPrompt
 from eft.training.schedule import MICRO_BATCH_TOKENS, deal
 
 _WEIGHTS, _OPTIMISER = "adapter_model.safetensors", "optimizer.pt"

@@ -3,11 +3,11 @@
 import shutil
 from pathlib import Path
 
-import torch
 from filelock import FileLock
 from transformers.utils import logging
 
-from eft.checkpoints import TINY, locate
+from eft.models import hardware
+from eft.models.checkpoints import TINY, locate
 from eft.paths import cache_dir
 
 _TINY_VERSION = 1
@@ -15,7 +15,7 @@ _TINY_VERSION = 1
 
 def model_folder(weights: str, with_weights: bool = True) -> Path:
     logging.disable_progress_bar()
-    if not torch.cuda.is_available():
+    if hardware.device().type == "cpu":
         logging.set_verbosity_error()  # it would warn that the CUDA kernels are missing
     return tiny_folder() if weights == TINY else locate(weights, with_weights)
 
@@ -24,7 +24,7 @@ def tiny_folder() -> Path:
     folder = cache_dir("models") / f"tiny-qwen3.5-v{_TINY_VERSION}"
     with FileLock(f"{folder}.lock"):
         if not folder.exists():
-            from eft.training import tiny
+            from eft.models import tiny
 
             partial = Path(f"{folder}.partial")
             shutil.rmtree(partial, ignore_errors=True)

@@ -12,11 +12,11 @@ from safetensors import SafetensorError
 from transformers import AutoModelForCausalLM
 from trl.kernels import ChunkedLogProbFunction
 
-from eft.checkpoints import ADAPTER_CONFIG, layers
 from eft.config import Lora
 from eft.errors import UserError
+from eft.models import hardware
+from eft.models.checkpoints import ADAPTER_CONFIG, layers
 from eft.runs import read_json
-from eft.training import hardware
 
 _VOCABULARY_CHUNK = 8192
 _LOGIT_RESCALING = ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier")

@@ -6,15 +6,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from eft.checkpoints import PROVENANCE, describe_weights
 from eft.config import Searching
+from eft.llm import vllm
+from eft.llm.mutator import Mutator
+from eft.llm.scripted import ScriptedMutator
+from eft.llm.servers import open_server
+from eft.models.checkpoints import PROVENANCE, describe_weights
 from eft.sandbox.client import Sandbox
-from eft.search import vllm
-from eft.search.budget import estimate
-from eft.search.mutator import Mutator
-from eft.search.scripted import ScriptedMutator
-from eft.search.servers import open_server
-from eft.search.suite import search_all, with_results
+from eft.search.cost import estimate
+from eft.search.runner import search_all, with_results
 from eft.tasks.suites import resolve
 from eft.terminal import say
 
@@ -44,11 +44,11 @@ async def open_mutator(config: Searching, sandbox: Sandbox) -> AsyncIterator[Mut
     options = ["--data-parallel-size", str(replicas), "--max-model-len", "auto"]
     async with open_server(config, config.weights, config.out / ".vllm.log", options, {}) as server:
         if server:
-            from eft.search.endpoint import EndpointMutator
+            from eft.llm.endpoint import EndpointMutator
 
             yield EndpointMutator(config, server)
         elif config.weights:
-            from eft.training.generation import LocalMutator
+            from eft.llm.local import LocalMutator
 
             yield LocalMutator(config, config.weights, sandbox)
         else:

@@ -13,8 +13,8 @@ import msgpack
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 from eft.sandbox.stopwatch import Stopwatch
-from eft.tasks.policy import player, trajectories
-from eft.tasks.policy.spaces import repairer
+from eft.tasks.gym import player, trajectories
+from eft.tasks.gym.spaces import repairer
 
 _MAX_ACTION_BYTES = 1 << 20
 _MAX_ERROR_CHARACTERS = 2000

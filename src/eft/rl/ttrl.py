@@ -11,25 +11,24 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import broadcast_object_list
 
-from eft.checkpoints import ADAPTER_CONFIG, Provenance
 from eft.config import TestTimeRL
 from eft.errors import UserError
+from eft.llm.endpoint import Connection
+from eft.llm.servers import open_server
+from eft.models import hardware
+from eft.models.chat import load_tokenizer
+from eft.models.checkpoints import ADAPTER_CONFIG, Provenance
+from eft.models.folders import model_folder
+from eft.models.generation import Chat, Generator
 from eft.paths import usable_cores
+from eft.rl.learner import Learner
+from eft.rl.learning_search import LearningSearch
+from eft.rl.served import ServedGenerator
 from eft.sandbox.client import Sandbox
-from eft.search.endpoint import Connection
-from eft.search.mutator import Request
-from eft.search.servers import open_server
-from eft.search.suite import Results, Start, initial_evaluations
+from eft.search.runner import Results, Start, initial_evaluations
 from eft.tasks.held_out import held_out_by_name
 from eft.tasks.task import Task
 from eft.terminal import progress
-from eft.training import hardware
-from eft.training.chat import load_tokenizer
-from eft.training.folders import model_folder
-from eft.training.generation import Chat, Generator
-from eft.training.learner import Learner
-from eft.training.learning_search import LearningSearch
-from eft.training.served import ServedGenerator
 
 _PATIENCE = timedelta(days=1)  # a rank waits for the slowest rollouts of any other
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
@@ -55,7 +54,9 @@ async def discover(config: TestTimeRL, task: Task, start: Start) -> Results:
                 server, chat.stops, config.temperature, config.out / f".served-{hardware.rank()}"
             )
             if config.learn:
-                await generator.check(learner, chat.prompt(Request("", "Describe a sorting algorithm.", 0, False)))
+                await generator.check(
+                    learner, chat.prompt([{"role": "user", "content": "Describe a sorting algorithm."}])
+                )
         else:
             generator = Generator(learner.model, chat.stops, config.temperature, 1, config.generation_batch)
         first = await initial_evaluations(config.out, [task], sandbox, start) if hardware.rank() == 0 else None

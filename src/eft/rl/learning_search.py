@@ -14,24 +14,25 @@ from openevolve.database import Program
 
 from eft.config import TestTimeRL
 from eft.errors import UserError
+from eft.llm.mutator import Request
+from eft.models import hardware
+from eft.models.generation import Chat, Completion, Generator, Prompt
 from eft.prompts import normalise
 from eft.records import Transition
+from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
+from eft.rl.learner import Group, Learner
+from eft.rl.served import ServedGenerator
 from eft.runs import append_line, keep_lines
 from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts, Proposal
 from eft.search.journal import TRANSITIONS, Journal
 from eft.search.measurement import Measurer
-from eft.search.mutator import Request
 from eft.search.population import INITIAL_ID
 from eft.search.puct import Archive, State
 from eft.search.tally import Tally
 from eft.tasks.task import Evaluation, Task
 from eft.terminal import Advance, say
-from eft.training import hardware, resume
-from eft.training.advantages import adaptive_beta, entropic_advantages, rewards
-from eft.training.generation import Chat, Completion, Generator, Prompt
-from eft.training.learner import Group, Learner
-from eft.training.served import ServedGenerator
+from eft.training import resume
 
 METRICS = "metrics.jsonl"
 
@@ -140,7 +141,7 @@ class LearningSearch:
     async def _roll_out(self, proposals: Sequence[Proposal], advance: Advance) -> list[Rollouts]:
         """Score each reply as it ends. A child that several replies give is scored once."""
         size = self.config.rollouts
-        prompts = [self.chat.prompt(Request(each.system, each.user, 0, each.rewrite)) for each in proposals]
+        prompts = [self.chat.prompt(Request(each.system, each.user, 0, each.rewrite).messages) for each in proposals]
         if any(
             not prompt.room for prompt, each in zip(prompts, proposals, strict=True) if each.parent_id == INITIAL_ID
         ):

@@ -1,4 +1,4 @@
-"""Replies from a checkpoint in this process, generated in batches."""
+"""Samples replies from a loaded model, in batches."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -9,19 +9,12 @@ from typing import Any
 import torch
 from transformers import TopPLogitsWarper
 
-from eft.config import Searching
+from eft.models import hardware
+from eft.models.chat import generation_prompt, load_tokenizer, stop_tokens
+from eft.models.memory import cache_bytes_per_token
 from eft.prompts import OPEN_THINK
 from eft.records import Reply
-from eft.sandbox.client import Sandbox
-from eft.search.mutator import Request
-from eft.training import hardware
-from eft.training.chat import generation_prompt, load_tokenizer, stop_tokens
-from eft.training.folders import model_folder
-from eft.training.memory import cache_bytes_per_token
-from eft.training.models import load_model
 
-_POLL_SECONDS = 0.005
-_QUIET_TURNS = 50  # of the event loop; a search needs a handful to get from one reply to its next request
 _CACHE_SHARE = 0.4  # of the memory, should every row of a batch run to its limit
 
 
@@ -48,8 +41,8 @@ class Chat:
         self.context: int = min(filter(None, [context, model.config.max_position_embeddings]))
         self.stops = stop_tokens(self._tokenizer, model.generation_config.eos_token_id)
 
-    def prompt(self, request: Request) -> Prompt:
-        text = generation_prompt(self._tokenizer, request.messages, self._thinking)
+    def prompt(self, messages: list[dict[str, str]]) -> Prompt:
+        text = generation_prompt(self._tokenizer, messages, self._thinking)
         tokens = self._tokenizer.encode(text, add_special_tokens=False)
         room = max(min(self._max_new_tokens, self.context - len(tokens)), 0)
         return Prompt(tuple(tokens), room, text.rstrip().endswith(OPEN_THINK))
@@ -151,37 +144,3 @@ class _Batch:
         self.logits, self._mask = self.logits[index], self._mask[index]
         assert self._cache is not None
         self._cache.reorder_cache(index)
-
-
-class LocalMutator:
-    """Waits until every search is waiting for it, so that the batches, and with them a seed's replies, repeat."""
-
-    def __init__(self, config: Searching, weights: str, sandbox: Sandbox) -> None:
-        folder, dtype = model_folder(weights), torch.bfloat16 if hardware.has_fast_bf16() else torch.float32
-        model = load_model(folder, dtype).to(hardware.device()).eval()
-        self._chat, self._sandbox = Chat(folder, model, config.max_new_tokens, config.thinking), sandbox
-        temperature = 1 if config.temperature is None else config.temperature
-        self._generator = Generator(model, self._chat.stops, temperature, config.top_p or 1, config.generation_batch)
-        self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
-        self._round = asyncio.Lock()
-
-    async def reply(self, request: Request) -> Reply:
-        future: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self._waiting.append((request, future))
-        if len(self._waiting) == 1:  # the first to wait serves the next round
-            async with self._round:
-                await self._serve_round()
-        return await future
-
-    async def _serve_round(self) -> None:
-        quiet = 0
-        while quiet < _QUIET_TURNS:
-            before = len(self._waiting)
-            await asyncio.sleep(_POLL_SECONDS if self._sandbox.running else 0)
-            quiet = 0 if self._sandbox.running or len(self._waiting) != before else quiet + 1
-        waiting = sorted(self._waiting, key=lambda item: (len(item[0].system + item[0].user), item[0].seed))
-        self._waiting = []
-        prompts = [self._chat.prompt(request) for request, _ in waiting]
-        async with self._sandbox.quiet:
-            async for row, completion in self._generator.complete(prompts, [request.seed for request, _ in waiting]):
-                waiting[row][1].set_result(self._chat.reply(prompts[row], completion))

@@ -14,12 +14,12 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from transformers import AutoConfig
 
-from eft.checkpoints import ADAPTER_CONFIG, PROVENANCE, layers
 from eft.errors import UserError
+from eft.models.chat import generation_prompt, load_tokenizer, stop_tokens
+from eft.models.checkpoints import ADAPTER_CONFIG, PROVENANCE, layers
+from eft.models.loading import load_model
 from eft.runs import MANIFEST, read_json, write_json, write_text
 from eft.terminal import progress
-from eft.training.chat import generation_prompt, load_tokenizer, stop_tokens
-from eft.training.models import load_model
 
 _HEAD, _EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
 _NOT_COPIED = {"README.md", PROVENANCE, MANIFEST}

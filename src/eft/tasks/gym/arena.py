@@ -12,7 +12,7 @@ from typing import Any, Literal
 from eft.errors import UserError
 from eft.sandbox.client import Sandbox, World
 from eft.sandbox.job import ADAPTER
-from eft.tasks.policy import player
+from eft.tasks.gym import player
 
 Files = Mapping[str, bytes]
 Pool = Literal["training", "validation", "held_out"]

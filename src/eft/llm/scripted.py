@@ -3,9 +3,9 @@
 import random
 import re
 
+from eft.llm.mutator import Request
 from eft.prompts import DIVIDER, FENCE, REPLACE, SEARCH, current_program
 from eft.records import Reply
-from eft.search.mutator import Request
 
 _NUMBER = r"(?<![\w.])(\d+\.\d+|\d+)(?![\w.])"
 _ASSIGNMENT = re.compile(rf"^[ \t]*\w+ = -?{_NUMBER};?$", re.MULTILINE)

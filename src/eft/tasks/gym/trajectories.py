@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eft.tasks.policy.player import listed
+from eft.tasks.gym.player import listed
 
 Step = tuple[Any, Any, Any, Any, Any, Any]
 _FIELDS = ("obs", "action", "reward", "terminated", "truncated", "info")

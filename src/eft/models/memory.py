@@ -9,8 +9,8 @@ import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 
 from eft.config import Lora
-from eft.training import hardware
-from eft.training.models import add_adapter
+from eft.models import hardware
+from eft.models.loading import add_adapter
 
 _PROBE_TOKENS = (64, 192)
 _WORKING_LAYERS = 2  # a layer being recomputed, and its gradients

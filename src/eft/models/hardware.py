@@ -1,5 +1,6 @@
 """The processes, devices and kernels of this job."""
 
+import logging
 import os
 import resource
 from importlib import import_module
@@ -21,6 +22,15 @@ _PEAK_BF16_FLOPS = {
     "H200": 989e12,
     "A100": 312e12,
 }  # dense; NVIDIA's data sheets
+
+if torch.cuda.is_available():
+    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))  # else every rank would also open GPU 0
+else:
+    os.environ.setdefault("DS_ACCELERATOR", "cpu")  # DeepSpeed reads it on import, and TRL imports DeepSpeed
+
+# Where torchao is installed, transformers imports it, and it warns of kernels that we do not use.
+for _logger in ("torchao", "torch.utils._pytree"):
+    logging.getLogger(_logger).setLevel(logging.ERROR)
 
 
 def world_size() -> int:

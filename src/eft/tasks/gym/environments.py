@@ -21,8 +21,8 @@ from eft.identity import digest
 from eft.pages import render
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
-from eft.tasks.policy.arena import Environment, Played, play
-from eft.tasks.policy.player import POLICY
+from eft.tasks.gym.arena import Environment, Played, play
+from eft.tasks.gym.player import POLICY
 from eft.tasks.task import Evaluation, Task, signed_score
 
 DOMAIN = "control"
@@ -58,7 +58,7 @@ def installed() -> bool:
 
 def policy_task(env_id: str) -> Task:
     with _make(env_id) as env:
-        from eft.tasks.policy.spaces import describe, repairer
+        from eft.tasks.gym.spaces import describe, repairer
 
         package = type(env.unwrapped).__module__.partition(".")[0]
         try:

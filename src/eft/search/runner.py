@@ -9,12 +9,12 @@ from typing import Any
 
 from eft.config import Searching, TestTimeRL
 from eft.errors import UserError
+from eft.llm.mutator import Mutator
 from eft.records import Transition
 from eft.runs import FORMAT, open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
 from eft.search.journal import RESULTS
 from eft.search.measurement import measure_start
-from eft.search.mutator import Mutator
 from eft.tasks.task import Evaluation, Task
 from eft.terminal import progress
 

@@ -12,9 +12,9 @@ import openai
 import torch
 
 from eft.errors import UserError, first_line
-from eft.search.endpoint import Connection
-from eft.training.generation import Completion, Prompt
-from eft.training.learner import Learner
+from eft.llm.endpoint import Connection
+from eft.models.generation import Completion, Prompt
+from eft.rl.learner import Learner
 
 _PROBE_TOKENS, _PROBE_ROLLOUTS = 24, 4
 _PROBE_STRENGTHS = (0.15, 0.3, 0.6)  # of each layer's output; a confident model needs more to rise above rounding

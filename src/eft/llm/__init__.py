@@ -1,0 +1,1 @@
+"""Who writes the replies: other people's servers, a vLLM of our own, or a script."""
