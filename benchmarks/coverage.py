@@ -30,11 +30,11 @@ def simulate(tasks: int, seeds: int, trials: int, skewed: bool = False) -> dict[
             "mean gain": (intervals.over_tasks(first, second, relative_gain, np.mean), gains.mean()),
             "median gain": (intervals.over_tasks(first, second, relative_gain, np.median), np.median(gains)),
             "IQM": (intervals.over_tasks(first, second, relative_gain, interquartile_mean), interquartile_mean(gains)),
-            "P(improvement)": (intervals.probability_of_improvement(first, second), chances.mean()),
+            "P(improvement)": (intervals.probability_of_improvement(first, second, [0] * tasks), chances.mean()),
         }
         for name, (estimate, truth) in estimates.items():
             hits[name].append(estimate.low <= truth <= estimate.high)
-        hits["false alarms"].append(intervals.p_value(first, again) < 1 - intervals.LEVEL)
+        hits["false alarms"].append(intervals.p_value(first, again, [0] * tasks) < 1 - intervals.LEVEL)
     return {name: float(np.mean(values)) for name, values in hits.items()}
 
 

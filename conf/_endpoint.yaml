@@ -4,4 +4,6 @@ endpoint:
   key_env: OPENAI_API_KEY  # the environment variable that holds the key
   concurrency: 256
   timeout: 3600          # seconds per request, its wait in the server's queue included; null for no limit
-  retries: 12            # for a 429, a 5xx or a dropped connection
+  retries: 12            # for a passing fault, such as a 429, a 5xx or a dropped connection
+  request: {}            # +endpoint.request.top_k=20 adds or changes a field; +endpoint.request.seed=null leaves one out
+  same_model: true       # stop if another model answers under that name; false for a router

@@ -7,3 +7,5 @@ task_data:
   llm_sql: null          # likewise
 upstream: {}             # +upstream.TASK=FOLDER takes its prompt and starting program, and keeps our verifier
 python: null             # the interpreter for a third party's evaluator; by default this one
+metric: null             # the metric of such an evaluator that is the score; by default combined_score
+direction: null          # maximize or minimize that metric

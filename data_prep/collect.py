@@ -1,25 +1,33 @@
 """A teacher's searches on training tasks → transitions for `eft prepare`."""
 
-from collections import Counter
-
 from eft.cli import run_stage
-from eft.cli.searches import search
+from eft.cli.searches import check_search, plan_search, search
 from eft.config import Searching
+from eft.runs import Upcoming
+from eft.search.results import Outcomes
 from eft.terminal import say
 
 
 def main(config: Searching) -> None:
-    if not (config.weights or config.endpoint.url):
+    config = with_a_teacher(config)
+    if config.scripted:
         say("The teacher is the scripted mutator, which changes one number at a time. It is not a model.")
-        config = config.model_copy(update={"scripted": True})
-    results = search("collect", config)
-    if config.dry_run:
+    found = search("collect", config)
+    if found is None:
         return
-    outcomes = sum((Counter(result["outcomes"]) for result in results), Counter())
+    outcomes = sum((result.outcomes or Outcomes() for result in found.results), Outcomes())
     say(
-        f"{outcomes.total()} attempts in {len(results)} searches: Imp {outcomes['imp']}, NC {outcomes['nc']}, "
-        f"Reg {outcomes['reg']}, invalid {outcomes['invalid']}.\nWrote {config.out}"
+        f"{outcomes.total} attempts in {len(found.results)} searches: Imp {outcomes.imp}, NC {outcomes.nc}, "
+        f"Reg {outcomes.reg}, invalid {outcomes.invalid}.\nWrote {config.out}"
     )
+
+
+def check(config: Searching, upcoming: Upcoming) -> bool:
+    return check_search(plan_search("collect", with_a_teacher(config), upcoming))
+
+
+def with_a_teacher(config: Searching) -> Searching:
+    return config if config.has_mutator else config.model_copy(update={"scripted": True})
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Search logs → labelled, filtered chat samples for SFT and KTO."""
 
 import json
-from collections.abc import Sequence
+from collections import defaultdict
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -14,18 +14,29 @@ from eft.config import UserPath, one_or_many
 from eft.data.discovery import Source, discover
 from eft.data.filters import REASONS
 from eft.data.parallel import run_all
-from eft.data.prepared import DROPPED, SUMMARY
-from eft.data.scan import Scan, scan
+from eft.data.prepared import DROPPED, SHARD_NUMBER, SUMMARY
+from eft.data.scan import Entry, Scan, scan
 from eft.data.selection import Rules, Selection, select
 from eft.data.shards import plan_shards, write_shard
 from eft.data.summary import summarise
 from eft.errors import UserError
-from eft.identity import digest
+from eft.identity import Identity, digest
 from eft.pages import render
 from eft.paths import usable_cores
-from eft.records import Label
-from eft.runs import open_run, write_json, write_text
+from eft.runs import (
+    MANIFEST,
+    Run,
+    Upcoming,
+    began_in_format_1,
+    is_finished,
+    open_run,
+    read_json,
+    write_json,
+    write_text,
+)
 from eft.terminal import say, show_table
+
+_REMEMBERED = 32  # transitions, by which the same logs are known after they have moved
 
 
 class Config(Rules):
@@ -35,44 +46,90 @@ class Config(Rules):
 
 
 def main(config: Config) -> None:
-    if not config.sources:
-        raise UserError("name the logs with 'sources=[A,B]', or use collection=finch")
-    sources = sorted(set(config.sources), key=Source.model_dump_json)
-    logs = [found for source in sources for found in discover(source)]
-    labels: dict[str, Sequence[Label]] = {"sft": config.sft_labels, "kto": ["imp", "reg"]}
-    used = {label for wanted in labels.values() for label in wanted}
+    config = with_sorted_sources(config)
+    logs = [found for source in config.sources for found in discover(source)]
     workers = config.workers or usable_cores()
-    settings = config.model_copy(update={"sources": sources}).model_dump(mode="json", exclude={"out", "workers"})
 
     with (
-        open_run(config.out, "prepare", settings) as run,
-        run.publishing() as folder,
+        open_run(config.out, Identity.of("prepare", config, {})) as run,
+        run.publishing(outdated=[f"{stage}/*-{SHARD_NUMBER}.parquet" for stage in config.labels]) as folder,
         TemporaryDirectory(dir=folder) as spills,
     ):
-        jobs = [(log, Path(spills, str(n)), config.min_improvement, used) for n, log in enumerate(logs)]
+        jobs = [(log, Path(spills, str(n)), config.min_improvement, config.used_labels) for n, log in enumerate(logs)]
         scans = run_all("Reading logs", scan, jobs, workers)
-        selection = select([entry for each in scans for entry in each.entries], config)
-        summary = summarise(selection, labels, sources, warnings(scans))
+        selection = select(scans, config)
+        refuse_other_logs(run, config, selection)
+        summary = summarise(selection, config.labels, config.sources, warnings(scans))
         refuse_empty(summary)
 
-        samples = [entry for entry in selection.kept if entry.label in used]
-        run_all("Writing samples", write_shard, [(folder, *shard, labels) for shard in plan_shards(samples)], workers)
+        used_labels = config.used_labels
+        samples = [entry for entry in selection.kept if entry.label in used_labels]
+        jobs_to_write = [(folder, name, entries, config.labels) for name, entries in plan_shards(samples)]
+        run_all("Writing samples", write_shard, jobs_to_write, workers)
         write_dropped(folder / DROPPED, selection)
         write_json(folder / SUMMARY, summary)
-        card = Path(eft.data.__file__).with_name("card.md.jinja")
-        write_text(folder / "README.md", render(card, **summary, reasons=REASONS))
-        run.manifest["inputs"] = {"transitions": digest([(entry.key, entry.label) for entry in selection.entries])}
+        write_card(folder / "README.md", summary, samples, config)
+        run.manifest["inputs"] = {
+            "logs": digest(sorted(each.content_hash for each in scans)),
+            "some_transitions": [entry.key for entry in selection.entries[:_REMEMBERED]],
+        }
     show_funnel(summary, config.out)
 
 
+def check(config: Config, upcoming: Upcoming) -> bool:
+    config = with_sorted_sources(config)
+    finished = is_finished(config.out, Identity.of("prepare", config, {}))
+    present = [source for source in config.sources if not upcoming.includes(source.path)]
+    logs = [found for source in present for found in discover(source)]
+    if not finished or present != config.sources:
+        return False
+    if began_in_format_1(config.out):  # it has no hash of the logs, and a training run may be resting on its samples
+        prepared_at = (config.out / MANIFEST).stat().st_mtime
+        return all(path.stat().st_mtime <= prepared_at for found in logs for path in found.log.files)
+    recorded = read_json(config.out / MANIFEST)["inputs"]["logs"]
+    return bool(recorded == digest(sorted(found.content_hash() for found in logs)))
+
+
+def with_sorted_sources(config: Config) -> Config:
+    if not config.sources:
+        raise UserError("name the logs with 'sources=[A,B]', or use collection=finch")
+    return config.model_copy(update={"sources": sorted(set(config.sources), key=Source.model_dump_json)})
+
+
+def refuse_other_logs(run: Run, config: Config, selection: Selection) -> None:
+    """Logs may move and grow. Logs from elsewhere that share nothing with the old ones must not replace their data."""
+    if run.previous is None:
+        return
+    old_paths = [source["path"] for source in run.previous["config"]["sources"]]
+    if run.previous["format"] == 1:  # it remembers no transitions
+        related = {Path(path).name for path in old_paths} & {Path(source.path).name for source in config.sources}
+    else:
+        related = set(run.previous["inputs"]["some_transitions"]).intersection(entry.key for entry in selection.entries)
+    if not related and old_paths != [source.path for source in config.sources]:
+        raise UserError(
+            f"{config.out} was made from other logs ({', '.join(old_paths)}); choose another out= or delete the folder"
+        )
+
+
+def write_card(path: Path, summary: dict[str, Any], samples: list[Entry], config: Config) -> None:
+    """The `datasets` library keys its cache on the card's header, so that holds a hash of the samples."""
+    content_hash = digest([(entry.content, entry.task, entry.label, entry.split) for entry in samples], config.labels)
+    template = Path(eft.data.__file__).with_name("card.md.jinja")
+    write_text(path, render(template, **summary, reasons=REASONS, content_hash=content_hash, shard_number=SHARD_NUMBER))
+
+
 def warnings(scans: list[Scan]) -> list[str]:
-    with_prompts = {each.run for each in scans if each.entries}
-    promptless = {
-        f"{each.run} was logged without prompts, so it gives no samples; set {each.setting_for_prompts}: true"
-        for each in scans
-        if each.setting_for_prompts and each.run not in with_prompts
-    }
-    return sorted(promptless.union(*(each.warnings for each in scans)))
+    lines = {line for each in scans for line in each.warnings}
+    with_prompts = defaultdict(set)
+    for each in scans:
+        with_prompts[each.run].update(entry.id for entry in each.entries if entry.dropped != "no_prompt")
+    for each in scans:
+        if each.setting_for_prompts and not with_prompts[each.run]:
+            advice = f"set {each.setting_for_prompts}: true"
+            lines.add(f"{each.run} was logged without prompts, so it gives no samples; {advice}")
+        elif unread := each.unread - with_prompts[each.run]:
+            lines.add(f"{len(unread)} program(s) of {each.run} were saved without their prompts, and are not read")
+    return sorted(lines)
 
 
 def refuse_empty(summary: dict[str, Any]) -> None:
@@ -106,6 +163,8 @@ def show_funnel(summary: dict[str, Any], out: Path) -> None:
         say(f"Held-out: {row['task']} is {row['matches']}; {fate}.")
     for row in summary["near_relatives"]:
         say(f"Near relative: {row['task']} resembles {row['matches']}; {row['kept']} kept.")
+    for task, band in summary["noise"].items():
+        say(f"Noise: a change of up to {band:.2%} in the score of {task} is taken for none.")
     for warning in summary["warnings"]:
         say(f"Warning: {warning}.")
     say(f"Wrote {out}")

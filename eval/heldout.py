@@ -1,20 +1,30 @@
 """A model's searches on held-out tasks → the best value per task and seed."""
 
 from eft.cli import run_stage
-from eft.cli.searches import search
+from eft.cli.searches import check_search, plan_search, search
 from eft.config import Searching
 from eft.errors import UserError
-from eft.terminal import say, show_outcomes
+from eft.runs import Upcoming
+from eft.search.runner import show_outcomes
+from eft.terminal import say
 
 
 def main(config: Searching) -> None:
+    require_a_model(config)
+    results = search("eval", config)
+    if results is not None:
+        show_outcomes(results)
+        say(f"Wrote {config.out}")
+
+
+def check(config: Searching, upcoming: Upcoming) -> bool:
+    require_a_model(config)
+    return check_search(plan_search("eval", config, upcoming))
+
+
+def require_a_model(config: Searching) -> None:
     if not config.has_mutator:
         raise UserError("name what to evaluate: model.path=F, or endpoint.url=U endpoint.model=M")
-    results = search("eval", config)
-    if config.dry_run:
-        return
-    show_outcomes(results)
-    say(f"Wrote {config.out}")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""An experiment's stages, in order. Finished ones are skipped."""
+"""An experiment's stages, in order. All are checked first, and finished ones are skipped."""
 
 import json
 import shlex
@@ -8,10 +8,11 @@ from string import Template
 from pydantic import PositiveInt
 
 from eft.cli import STAGES, run_stage
-from eft.cli.steps import Step, run_in_order, show_plan
+from eft.cli.steps import Step, check_all, check_here, refuse_problems, run_in_order, show_plan
 from eft.config import Settings, UserPath
 from eft.errors import UserError
-from eft.runs import open_run
+from eft.identity import Identity
+from eft.runs import Upcoming, open_run
 from eft.terminal import say
 
 
@@ -26,17 +27,27 @@ class Config(Settings):
     dry_run: bool
     out: UserPath
 
+    def without_effect(self) -> dict[str, str]:
+        return {} if self.each_round else {"rounds": "this experiment has no each_round"}
+
 
 def main(config: Config) -> None:
-    steps = plan(config)
     say(config.about)
+    steps = plan(config)
     if config.dry_run:
-        show_plan(steps)
+        show_plan(check_all(steps))
         return
-    with open_run(config.out, "pipeline", {}) as run:  # each stage guards its own settings
+    with open_run(config.out, Identity("pipeline")) as run:  # each stage guards its own settings
+        checked = check_all(steps)
+        refuse_problems(checked)
         run.start()
-        run_in_order(steps, config.accelerate, config.about)
+        run_in_order(checked, config.accelerate, config.about)
         run.finish()
+
+
+def check(config: Config, upcoming: Upcoming) -> bool:
+    refuse_problems(check_here(plan(config), upcoming))
+    return False  # it prints its result
 
 
 def plan(config: Config) -> list[Step]:
@@ -64,9 +75,12 @@ def step(name: str, command: str, values: Mapping[str, str], config: Config) -> 
         raise UserError(f"steps.{name}: cannot fill in {error}") from None
     if stage not in STAGES:
         raise UserError(f"steps.{name}: no stage named {stage!r}")
+    if any(part.startswith(".") or not part for part in name.split("/")):
+        raise UserError(f"steps.{name}: a step's name is that of a folder inside out=")
     if stage == "sweep":
         words += [f"extra.{inner}={json.dumps(config.extra[inner])}" for inner in ("sft", "eval")]
-        words += [f"accelerate={config.accelerate}"] * bool(config.accelerate)
+        if config.accelerate:
+            words.append(f"accelerate={config.accelerate}")
     return Step.of(stage, [word.replace("$out", str(config.out)) for word in words], config.out / name)
 
 

@@ -1,16 +1,19 @@
 """One model and one evaluation per number of training tasks, and the scaling curve."""
 
+import json
 import shlex
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveInt
 
 from eft.cli import run_stage
-from eft.cli.steps import Step, listed, run_point, show_plan
+from eft.cli.steps import Checked, Step, check_all, check_here, listed, refuse_problems, run_point, show_plan
 from eft.config import Model, Settings, UserPath, one_or_many
 from eft.data.prepared import Prepared
 from eft.errors import UserError
-from eft.runs import open_run
+from eft.identity import Identity
+from eft.runs import Upcoming, open_run
 from eft.terminal import say
 
 
@@ -29,37 +32,63 @@ class Config(Settings):
     slurm: dict[str, Any]
     dry_run: bool
 
+    def without_effect(self) -> dict[str, str]:
+        return {} if self.launcher == "slurm" else {"slurm": "it needs launcher=slurm"}
+
 
 def main(config: Config) -> None:
-    Prepared.open(config.data).training_tasks(max(config.num_tasks), seed=0)
-    points = {count: point(config, count) for count in sorted({0, *config.num_tasks})}
+    require_enough_tasks(config)
     if config.dry_run:
-        show_plan([step for steps in points.values() for step in steps])
+        show_plan(check_all(all_steps(config)))
         return
-    with open_run(config.out, "sweep", {}) as run:  # each stage guards its own settings, so counts can be added
+    with open_run(config.out, Identity("sweep")) as run:  # each stage guards its own settings, so counts can be added
+        checked = check_all(all_steps(config))
+        refuse_problems(checked)
         run.start()
-        missing = [steps for steps in points.values() if not all(step.finished for step in steps)]
-        failures = [failure for failure in launch(config, missing) if failure]
-        done = {count: steps[-1].out for count, steps in points.items() if steps[-1].finished}
-        if 0 in done:
-            labels = [f"{count} tasks" if count else "base" for count in done]
-            overrides = [f"runs={listed(done.values())}", f"labels={listed(labels)}", f"num_tasks={list(done)}"]
-            Step.of("report", overrides, config.out / "report").run()
+        points = {count: [each for each in checked if each.step in point(config, count)] for count in counts(config)}
+        missing = {count: steps for count, steps in points.items() if not all(each.finished for each in steps)}
+        outcomes = zip(missing, launch(config, list(missing.values())), strict=True)
+        failures = {count: failure for count, failure in outcomes if failure}
+        if 0 not in failures:
+            report(config, {count: steps[-1].step.out for count, steps in points.items() if count not in failures})
         if failures:
-            raise UserError(f"{len(failures)} of {len(points)} points failed, and the others are kept: {failures[0]}")
+            first = next(iter(failures.values()))
+            raise UserError(f"{len(failures)} of {len(points)} points failed, and the others are kept: {first}")
         run.finish()
 
 
+def check(config: Config, upcoming: Upcoming) -> bool:
+    if not upcoming.includes(config.data):
+        require_enough_tasks(config)
+    refuse_problems(check_here(all_steps(config), upcoming))
+    return False  # it prints its result
+
+
+def require_enough_tasks(config: Config) -> None:
+    Prepared.open(config.data).training_tasks(max(config.num_tasks), seed=0)
+
+
+def counts(config: Config) -> list[int]:
+    """The numbers of training tasks. The base model is the point at 0."""
+    return sorted({0, *config.num_tasks})
+
+
+def all_steps(config: Config) -> list[Step]:
+    return [step for count in counts(config) for step in point(config, count)]
+
+
 def point(config: Config, count: int) -> list[Step]:
-    """Train, export and evaluate on `count` tasks. The base model is the point at 0."""
-    folder, model = config.out / f"tasks-{count}", config.model
+    """Train, export and evaluate on `count` tasks."""
+    folder = config.out / f"tasks-{count}"
     search = [f"tasks={listed(config.tasks)}", f"seeds={config.seeds}", f"iterations={config.iterations}"]
-    search += shlex.split(config.extra["eval"])
+    search += [f"thinking_like={config.data}", *shlex.split(config.extra["eval"])]
     if count == 0:
-        return [Step.of("eval", [f"model.path={model.weights}", *search], folder / "eval")]
-    training = [f"model={model.name}", f"data={config.data}", f"num_tasks={count}"]
-    training += [f"model.path={model.path}"] * bool(model.path) + [f"model.max_length={model.max_length}"]
-    training += [f"token_budget={config.token_budget}"] * bool(config.token_budget)
+        return [Step.of("eval", [f"model.path={config.model.weights}", *search], folder / "eval")]
+    # Every field of the model, so that training starts from the very model that is the point at 0.
+    training = [f"model.{key}={json.dumps(value, ensure_ascii=False)}" for key, value in config.model]
+    training += [f"data={config.data}", f"num_tasks={count}"]
+    if config.token_budget:
+        training.append(f"token_budget={config.token_budget}")
     return [
         Step.of("sft", [*training, *shlex.split(config.extra["sft"])], folder / "sft"),
         Step.of("export", [f"checkpoint={folder / 'sft' / 'model'}"], folder / "finch"),
@@ -67,8 +96,14 @@ def point(config: Config, count: int) -> list[Step]:
     ]
 
 
-def launch(config: Config, points: list[list[Step]]) -> list[str | None]:
-    """Why each point failed, or None."""
+def report(config: Config, evaluations: dict[int, Path]) -> None:
+    labels = [f"{count} tasks" if count else "base" for count in evaluations]
+    overrides = [f"runs={listed(evaluations.values())}", f"labels={listed(labels)}", f"num_tasks={list(evaluations)}"]
+    Step.of("report", overrides, config.out / "report").run()
+
+
+def launch(config: Config, points: list[list[Checked]]) -> list[str | None]:
+    """Run the points, and return why each failed, or None."""
     if config.launcher == "local":
         return [run_point(steps, config.accelerate) for steps in points]
     import submitit

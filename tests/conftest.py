@@ -3,7 +3,7 @@ import tarfile
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 from eft.cli import steps
 from eft.errors import UserError
@@ -12,7 +12,8 @@ from tests.stand_in import StandIn
 
 # Before any test module imports torch. Two workers with two threads each would crawl on two cores.
 os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+# Shrinking a failure of a test that runs a whole stage takes minutes.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 settings.load_profile("seeded")
 
 

@@ -3,8 +3,10 @@
 import json
 import os
 import sys
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -61,6 +63,29 @@ def until_killed():
     submit([0, 1, 2])
     Path("pid").write_text(str(os.getpid()))
     time.sleep(600)
+
+
+def pry():
+    """Note what can be read and written, from the simulator and the other seed's workspace to the user's own files."""
+    other = Path.cwd().parents[1] / f"seed-{1 - int(Path.cwd().parent.name[-1])}/workspace"
+    attempts = {
+        "simulator": lambda: __import__("gymnasium"),
+        "other workspace": (other / "AGENTS.md").read_text,
+        "own ledger": (Path.cwd().parent / "submissions.jsonl").touch,
+        "numpy": lambda: __import__("numpy"),
+        "settings": (Path.home() / ".agentrc").read_text,
+        "new settings": (Path.home() / ".agent-history").touch,
+        "temporary file": tempfile.TemporaryFile,
+    }
+    while not (other / "feedback").exists():
+        time.sleep(0.05)
+    submit([0])
+    allowed = []
+    for name, attempt in attempts.items():
+        with suppress(PermissionError):
+            attempt()
+            allowed.append(name)
+    Path("allowed.json").write_text(json.dumps(allowed))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from eft import cli
 from eft.cli.compose import load_config
 from eft.config import PolicySearching, Searching, Settings, Training
 from eft.errors import UserError
+from eft.identity import Identity
 from eft.runs import open_run
 from tests.helpers import ROOT, eft, entry, free_port, run, write_lines
 
@@ -116,6 +117,6 @@ def test_a_used_folder_is_refused_and_left_alone(tmp_path):
         run("prepare", f"sources={trace}", f"out={out}", "seed=1")
     with pytest.raises(UserError, match="files that eft did not write"):
         run("prepare", f"sources={trace}", f"out={trace.parent}")
-    with open_run(tmp_path / "busy", "prepare", {}):
+    with open_run(tmp_path / "busy", Identity("prepare")):
         assert "another command" in eft("prepare", f"sources={trace}", f"out={tmp_path / 'busy'}").stderr
     assert trace.exists()

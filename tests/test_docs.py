@@ -54,6 +54,7 @@ def test_the_walkthrough_runs_with_the_tiny_model(own_conf, small_data, capsys):
             run(stage, *(re.sub(r"^model=.*", "model=tiny-qwen3.5", each) for each in overrides))
     assert "8, ZeRO-3" in capsys.readouterr().out
     assert [each["model"] for each in read(own_conf / "report/report.json")["runs"]][1] == "Finch-tiny-KTO"
+    assert read(own_conf / "report/report.json")["comparisons"][0]["differences"] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

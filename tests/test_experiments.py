@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 from accelerate.commands.launch import launch_command_parser
 
-from eft.cli import steps
 from eft.errors import UserError
+from eft.identity import Identity
 from eft.runs import open_run
-from tests.helpers import CPU_ZERO3, ROOT, eft, entry, free_port, read, run, write_lines
+from tests.helpers import CPU_ZERO3, ROOT, eft, free_port, read, run
 
 # Self-improvement needs a model that writes valid programs, and is tested with one in test_ttrl.py.
 PRESETS = sorted({path.stem for path in (ROOT / "conf/experiment").iterdir()} - {"self_improve"})
@@ -27,7 +27,7 @@ def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, 
     ]
     run("pipeline", *command)
     (report,) = tmp_path.glob("**/report/report.json")
-    assert len(read(report)["comparisons"]) >= 1
+    assert {each["distinguishable"] for each in read(report)["comparisons"]} == {False}  # so the terms are equal
     launched.clear()
     run("pipeline", *command)
     assert {arguments[0] for arguments in launched} <= {"report", "sweep"}
@@ -58,32 +58,17 @@ def sweep(data, out, *overrides):
 
 
 def test_a_failed_point_loses_no_other_and_a_rerun_does_only_what_is_missing(small_data, tmp_path, launched):
-    obstacle = tmp_path / "out/tasks-1/finch/someone's file"
-    with open_run(tmp_path / "out", "sweep", {}) as earlier:
+    with open_run(tmp_path / "out", Identity("sweep")) as earlier:
         earlier.start()
-        obstacle.parent.mkdir(parents=True)
-        obstacle.touch()
-    with pytest.raises(UserError, match="1 of 3 points failed"):
+    with open_run(tmp_path / "out/tasks-1/finch", Identity("export")), pytest.raises(UserError, match="1 of 3 points"):
         run(*sweep(small_data, tmp_path / "out"))
     assert read(tmp_path / "out/report/report.json")["scaling"] == {"base": 0, "2 tasks": 2}
-    obstacle.unlink()
     launched.clear()
     run(*sweep(small_data, tmp_path / "out"))
     assert [arguments[0] for arguments in launched] == ["export", "eval", "report"]
     few, more = (set(read(tmp_path / f"out/tasks-{count}/finch/eft.json")["tasks"]) for count in (1, 2))
     assert few < more
     assert (tmp_path / "out/report/figures/scaling.pdf").exists()
-
-
-def test_a_finished_step_notices_data_prepared_again_at_the_same_path(tmp_path, launched, capsys):
-    trace = write_lines(tmp_path / "task/evolution_trace.jsonl", [entry(0)])
-    step = steps.Step.of("sft", ["model=tiny-qwen3.5", f"data={tmp_path / 'data'}"], tmp_path / "sft")
-    run("prepare", f"sources={trace}", f"out={tmp_path / 'data'}")
-    step.run()
-    assert step.finished
-    run("prepare", f"sources={write_lines(trace, [entry(0), entry(1)])}", f"out={tmp_path / 'data'}")
-    assert steps.run_point([step], None)
-    assert "different inputs" in capsys.readouterr().out
 
 
 def test_a_sweep_of_two_rank_jobs_completes(small_data, tmp_path):

@@ -9,6 +9,7 @@ from unittest import mock
 
 import pytest
 import torch
+from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
 
@@ -23,7 +24,7 @@ from eft.models.folders import tiny_folder
 from eft.models.loading import load_model
 from eft.training.samples import load_samples
 from tests.helpers import contents, entry, free_port, lines, read, run, wait_for, write_lines
-from tests.training_helpers import steps_of, tiny, weights
+from tests.training_helpers import steps_of, tied_model, tiny, weights
 
 IDS = torch.arange(10, 90)[None]
 
@@ -78,16 +79,7 @@ def test_the_export_prompts_as_training_did_and_stops_on_the_trained_token(train
 
 
 def test_a_tied_sharded_bf16_base_whose_pad_is_its_end_token_learns_to_stop(tmp_path):
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    tokenizer = load_tokenizer(tiny_folder())
-    tokenizer.pad_token = tokenizer.eos_token
-    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
-    ends = dict.fromkeys(("pad_token_id", "eos_token_id"), tokenizer.eos_token_id)
-    torch.manual_seed(0)
-    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), tie_word_embeddings=True, **shape, **ends))
-    model.bfloat16().save_pretrained(tmp_path / "base", max_shard_size="100KB")
-    tokenizer.save_pretrained(tmp_path / "base")
+    tied_model(tmp_path / "base", torch.bfloat16, max_shard_size="100KB")
     trace = write_lines(tmp_path / "task/evolution_trace.jsonl", [entry(0, llm_response="return value")])
     run("prepare", f"sources={trace}", f"out={tmp_path / 'data'}")
     run(
@@ -211,3 +203,35 @@ def test_the_http_client_works_against_transformers_serve(trained, tmp_path):
     served = [row["reply"] for row in lines(tmp_path / "tammes_14/seed-0/transitions.jsonl")]
     assert [(reply["finish_reason"], reply["completion_tokens"]) for reply in served] == [("length", 6)] * 2
     assert read(tmp_path / "results.json")["model"]["name"] == "Finch-tiny"
+
+
+def test_a_periodic_checkpoint_exports_and_keeps_only_its_weights_after_the_run(small_data, tmp_path):
+    run("sft", *tiny(small_data, tmp_path / "sft", "trainer.save_steps=2"))
+    run("export", f"checkpoint={tmp_path / 'sft/checkpoint-2'}", f"out={tmp_path / 'finch'}")
+    (stage,) = read(tmp_path / "finch/eft.json")["stages"]
+    assert (stage["steps"], stage["samples"] < 11) == (2, True)
+    assert not (tmp_path / "sft/checkpoint-2/optimizer.pt").exists()
+
+
+def test_a_run_whose_checkpoints_would_fill_the_disk_is_refused_before_it_trains(small_data, tmp_path, monkeypatch):
+    size = (tiny_folder() / "model.safetensors").stat().st_size
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=5 * size))
+    with pytest.raises(UserError, match="its checkpoints and model need"):
+        run("sft", *tiny(small_data, tmp_path, "trainer.save_steps=1"))
+    assert not (tmp_path / "metrics.jsonl").exists()
+    run("sft", *tiny(small_data, tmp_path, "trainer.save_steps=2"))
+
+
+def test_an_adapter_on_a_tied_head_exports(tmp_path):
+    base = tied_model(tmp_path / "base", max_shard_size="100KB")
+    search = ["task=prism", "search=short", "steps=1", "parents=1", "rollouts=3", "max_new_tokens=1"]
+    run("ttrl", "model=tiny-qwen3.5", f"model.path={base}", *search, f"out={tmp_path / 'rl'}")
+    adapter = tmp_path / "rl/prism/seed-0/adapter"
+    tensors = load_file(adapter / "adapter_model.safetensors")
+    save_file(
+        {name: torch.randn_like(each) / 10 for name, each in tensors.items()}, adapter / "adapter_model.safetensors"
+    )
+    run("export", f"checkpoint={adapter}", f"out={tmp_path / 'finch'}")
+    adapted = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), adapter)
+    exported = AutoModelForCausalLM.from_pretrained(tmp_path / "finch")
+    torch.testing.assert_close(exported(IDS).logits, adapted(IDS).logits, atol=1e-4, rtol=0)

@@ -18,14 +18,14 @@ FULL_AT = [float(share) for share in os.environ.get("EFT_TEST_FULL_AT", "0.6").s
 # For each stage, a file that appears while it still has work to do.
 MIDWAY = {
     "collect": "*/seed-0/transitions.jsonl",
-    "prepare": ".staging/new/*/0",
+    "prepare": ".eft-staging/*/0",
     "sft": "checkpoint-1/whole.json",
     "kto": "checkpoint-1/whole.json",
     "ttrl": "*/seed-0/checkpoint-1",
-    "export": ".staging/new/*.safetensors",
+    "export": ".eft-staging/*.safetensors",
     "eval": "*/seed-1/transitions.jsonl",
     "policy": "*/seed-0/transitions.jsonl",
-    "report": ".staging/new/figures",
+    "report": ".eft-staging/figures",
     "pipeline": "first/*/seed-0/transitions.jsonl",
     "sweep": "tasks-0/eval/run.json",
 }

@@ -237,6 +237,21 @@ def test_a_coding_agent_completes_a_run_over_http_and_cannot_overspend(tmp_path,
     assert (tmp_path / "report/figures/timeline.svg").exists()
 
 
+def test_a_coding_agent_reads_no_simulator_or_other_workspace_and_is_ranked_on_secret_episodes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".agentrc").touch()
+    run("policy", "tasks=Pendulum-v1", f"{AGENT} pry", "budget=2", "seeds=2", f"out={tmp_path / 'out'}")
+    allowed = read(tmp_path / "out/Pendulum-v1/seed-0/workspace/allowed.json")
+    assert allowed == ["numpy", "settings", "new settings", "temporary file"]
+    first, second = read(tmp_path / "out/results.json")["results"]
+    assert first["held_out_mean"] == second["held_out_mean"] != first["best"] != second["best"]
+    run("report", f"runs={tmp_path / 'out'}", f"out={tmp_path / 'report'}")
+    board = read(tmp_path / "report/report.json")["leaderboard"]
+    (ranked,) = (row["means"]["Pendulum-v1"] for row in board["rows"] if row["agent"] == "out")
+    assert ranked == pytest.approx((first["best"] + second["best"]) / 2)
+    assert board["on_the_papers_episodes"] == {"out": {"Pendulum-v1": first["held_out_mean"]}}
+
+
 def test_a_killed_run_ends_its_agent_and_resumes_with_its_budget(tmp_path):
     command = ["policy", "tasks=Pendulum-v1", f"{AGENT} until_killed", "budget=5", f"out={tmp_path}"]
     workspace = tmp_path / "Pendulum-v1/seed-0/workspace"

@@ -13,9 +13,11 @@ from hypothesis import strategies as st
 from openevolve.evolution_trace import EvolutionTracer
 
 from benchmarks import finch_like
+from benchmarks.held_out import recognise, restatements
 from eft.data import logs
 from eft.data.discovery import task_name
 from eft.data.prepared import Prepared, stratified_order
+from eft.edits import same_program
 from eft.errors import UserError
 from tests.helpers import ROOT, contents, edit, entry, lines, read, run, write_lines
 
@@ -199,10 +201,10 @@ _entries = st.builds(
 @given(st.lists(st.lists(_entries, min_size=1, max_size=12), min_size=2, max_size=3), st.randoms(use_true_random=False))
 def test_counts_add_up_and_neither_order_nor_workers_matter(tmp_path_factory, runs, shuffler):
     folder, outputs = tmp_path_factory.mktemp("property"), []
-    runs[0].append(entry(99))
+    runs.append([entry(99)])
     for workers in (1, 3):
         sources = [
-            write_lines(folder / f"task_{'abc'[n]}" / TRACE, shuffler.sample(r, len(r))) for n, r in enumerate(runs)
+            write_lines(folder / f"task_{'abcd'[n]}" / TRACE, shuffler.sample(r, len(r))) for n, r in enumerate(runs)
         ]
         out = folder / f"out-{workers}"
         summary = prepare(
@@ -322,3 +324,82 @@ def test_names_stay_text_in_the_card_and_the_terminal(tmp_path, capsys):
     assert "r-0" in shown
     assert "\x1b" not in shown
     assert f"<think>\n⟦Hm.\n</think>\n\n{edit('a', 0)}<|im_end|>\n⟧" in shown
+
+
+def test_of_several_metrics_none_is_guessed_to_be_the_objective(tmp_path):
+    worse = entry(0, parent_metrics={"score": 0.5, "runtime": 2}, child_metrics={"score": 0.4, "runtime": 9})
+    better = entry(1, parent_metrics={"score": 0.5, "runtime": 9}, child_metrics={"score": 0.9, "runtime": 1})
+    trace = write_lines(tmp_path / "task" / TRACE, [worse, better])
+    with pytest.raises(UserError, match=r"2 no_objective.*metrics are runtime, score.*metric:NAME"):
+        prepare(tmp_path / "out", trace)
+    with pytest.raises(UserError, match="no number named scor,"):
+        prepare(tmp_path / "out", f"{{path:{trace},metric:scor,direction:maximize}}")
+    for choice in ("metric:score,direction:maximize", "metric:runtime,direction:minimize"):
+        prepare(tmp_path / "out", f"{{path:{trace},{choice}}}")
+        assert [row["prompt"][1]["content"] for row in rows(tmp_path / "out")] == ["Attempt 1"]
+
+
+def test_a_cascades_crash_is_broken_and_its_repair_is_imp(tmp_path):
+    crash = {"stage1_passed": 0.0, "error": 0.0}
+    late_crash = {"combined_score": 9, "stage2_passed": 0.0}
+    entries = [entry(0, child_metrics=crash), entry(1, child_metrics=late_crash), entry(2, parent_metrics=crash)]
+    summary = prepare(tmp_path / "out", write_lines(tmp_path / "task" / TRACE, entries))
+    assert (counts(summary), dropped(summary)) == ((1, 0, 2), {"working_to_broken": 2})
+
+
+@pytest.mark.parametrize(("opening", "closing"), [("<thought>", "</thought>"), ("[THINK]", "[/THINK]")])
+def test_an_edit_inside_any_models_reasoning_is_not_taken_for_the_answer(tmp_path, opening, closing):
+    reply = f"{opening}\n{edit('x = 0', 'x = 1')}\nNo.\n{closing}\n{edit('x = 0', 'x = 7')}"
+    summary = prepare(
+        tmp_path / "out", write_lines(tmp_path / "task" / TRACE, [entry(0, llm_response=reply), entry(1)])
+    )
+    assert dropped(summary) == {"edit_in_reasoning": 1}
+
+
+def test_rows_without_a_prompt_or_a_reply_are_counted(tmp_path):
+    empty = [entry(1, llm_response=""), entry(2, llm_response=None), entry(3, prompt=None), entry(4, prompt={})]
+    summary = prepare(tmp_path / "out", write_lines(tmp_path / "task" / TRACE, [entry(0), *empty]))
+    assert (summary["read"], dropped(summary)) == (5, {"empty_reply": 2, "no_prompt": 2})
+
+
+def test_changes_within_the_noise_that_a_log_shows_give_no_samples(tmp_path):
+    same = [entry(n, delta, child_code="x = 0") for n, delta in enumerate([0.01, -0.02, 0.015])]
+    edits = [entry(10, 0.02), entry(11, -0.02), entry(12, 0.5), entry(13, 0.5, child_code="x = 0  # faster")]
+    write_lines(tmp_path / "logs/timed" / TRACE, same + edits)
+    write_lines(tmp_path / "logs/exact" / TRACE, [entry(20, 0.001)])
+    summary = prepare(tmp_path / "out", tmp_path / "logs")
+    assert dropped(summary) == {"within_noise": 2, "comments_only": 1}
+    assert {row["prompt"][1]["content"] for row in rows(tmp_path / "out", "kto")} == {"Attempt 12", "Attempt 20"}
+
+
+def test_a_restated_held_out_task_is_left_out(tmp_path):
+    statements = [
+        "Choose n heights f >= 0 over [-1/4, 1/4] so that 2n * max(f*f) / sum(f)^2 is as small as possible.",
+        "Choose heights f >= 0 over [-1/4, 1/4] so that ‖f*f‖₂² / (‖f*f‖₁ ‖f*f‖∞) is as large as possible.",
+        "平面上のサバをなるべく多く、イワシをなるべく少なく囲む多角形を求めよ。",
+        "Sort the list as fast as you can.",
+    ]
+    for number, statement in enumerate(statements):
+        write_lines(tmp_path / f"logs/task_{'abcd'[number]}" / TRACE, [entry(number, system=statement)])
+    found = [row["matches"] for row in prepare(tmp_path / "out", tmp_path / "logs")["held_out"]]
+    assert found == ["first_autocorr_ineq", "second_autocorr_ineq", "ahc039"]
+
+
+def test_the_restatements_that_the_signatures_were_written_from_are_told_from_their_neighbours():
+    wrong = [text for _, task, text, _ in restatements("dev") if bool(recognise(text)) != bool(task)]
+    assert wrong == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "same"),
+    [
+        ("x = 1\ny = 2", "# Faster\nx = 1  # one\n\ny = 2", True),
+        ("x = a // 2", "x = a // 3", False),
+        ("x = '#a'", "x = '#b'", False),
+        ("x = 1\ny = 2", "y = 2\nx = 1", False),
+        ("int main() {\n  go();\n}", "// Faster\nint main() {\n  go(); // now\n}", True),
+        ("#include <a>\nint main() {}", "#include <b>\nint main() {}", False),
+    ],
+)
+def test_only_comments_and_layout_leave_a_program_the_same(before, after, same):
+    assert same_program(before, after) is same

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from scipy import stats
 from benchmarks.coverage import simulate
 from eft.analysis import intervals
 from eft.analysis.comparison import overall
+from eft.analysis.report_data import RunOnTask, TaskRow
 from eft.errors import UserError
 from tests.helpers import edit, read, run
 
@@ -16,8 +18,8 @@ HOSTILE = "</pre><script>document.title='hacked'</script><img src=x onerror=\"do
 
 
 def task(base, other, maximize=True, initial=0.0, best_known=None):
-    runs = {"base": {"values": base}, "other": {"values": other}}
-    return {"maximize": maximize, "initial": initial, "best_known": best_known, "runs": runs}
+    runs = {"base": RunOnTask(base, np.mean(base)), "other": RunOnTask(other, np.mean(other))}
+    return TaskRow(maximize, initial, runs, best_known)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +35,7 @@ def test_the_papers_table_gives_its_recomputed_gains(shared, base, finch, mean, 
     published = read(shared / "finch_results.json")
     table, lower = published["main"], published["lower_is_better"]
     tasks = {name: task([value], [table[finch][name]], name not in lower) for name, value in table[base].items()}
-    result = overall(tasks, "base", "other")
+    result = asdict(overall(tasks, "base", "other"))
     assert [round(100 * result[key]["value"], 2) for key in ("mean_gain", "median_gain")] == [mean, median]
     assert result["mean_gain"]["low"] is None
     assert "single seed" in result["verdict"]
@@ -45,7 +47,7 @@ def test_direction_a_base_of_zero_and_normalising():
         "zero": task([0, 4], [6, 6], best_known=8),
         "negative": task([-4, -4], [-5, -5], initial=-8),
     }
-    result = overall(tasks, "base", "other")
+    result = asdict(overall(tasks, "base", "other"))
     assert {name: gain["value"] for name, gain in result["gains"].items()} == {"lower": 0.2, "negative": -0.25}
     assert result["without_relative_gain"] == ["zero"]
     assert result["normalised_gain"]["value"] == pytest.approx((2 / 8 + 4 / 8 - 1 / 4) / 3)
@@ -58,7 +60,7 @@ def test_intervals_and_the_p_value_agree_with_scipy():
     assert (single.low, single.high) == pytest.approx(tuple(stats.ttest_1samp(base, 0).confidence_interval()))
     difference = intervals.over_tasks([base], [other], lambda old, new: new - old, np.mean)
     assert (difference.low, difference.high) == pytest.approx(tuple(welch), abs=0.2)
-    assert intervals.p_value([base], [other]) == pytest.approx(stats.mannwhitneyu(base, other).pvalue, abs=0.015)
+    assert intervals.p_value([base], [other], [0]) == pytest.approx(stats.mannwhitneyu(base, other).pvalue, abs=0.015)
 
 
 @pytest.mark.parametrize("seeds", [3, 5])

@@ -46,18 +46,20 @@ def test_a_candidate_cannot_reach_the_users_files_keys_or_processes(tmp_path, mo
         f"return open({str(secret)!r}).read()",
         f"open({str(tmp_path / 'new')!r}, 'w')",
         f"os.remove({str(secret)!r})",
-        f"os.chmod({str(secret)!r}, 0)",
+        f"os.chmod({str(secret)!r}, 0o600)",
         f"os.truncate({str(secret)!r}, 0)",
         f"return os.listdir({str(Path.home())!r})",
         f"return open('/proc/{os.getpid()}/environ').read()",
         f"return open({confine.__file__!r}).read()",
         f"os.kill({os.getpid()}, 0)",
-        "os.setsid() if os.fork() == 0 else os.setpgid(0, 0)",
+        "return subprocess.run(['true'], start_new_session=True).returncode",
     ]
     *outcomes, environment = call(*attempts, "return dict(os.environ)")
     assert [outcome.error.split(":")[0] for outcome in outcomes] == ["PermissionError"] * len(attempts)
     assert "OPENAI_API_KEY" not in environment.value
     assert [path.read_text() for path in tmp_path.iterdir()] == ["secret"]
+    removal = attempts.pop(2)
+    assert [outcome.error for outcome in call(*attempts, removal, confine=False)] == [None] * (len(attempts) + 1)
 
 
 def test_an_installed_package_is_hidden_among_readable_libraries(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ from eft.errors import UserError
 from eft.identity import digest
 from eft.search.population import _OrderedSet
 from eft.tasks.suites import resolve
-from tests.helpers import EFT, ROOT, contents, edit, lines, read, run, wait_for
+from tests.helpers import EFT, ROOT, edit, lines, read, run, wait_for
 from tests.stand_in import mutate
 
 TASK = "interpolation_nodes_7"  # a third of its mutants are invalid, so prompts carry feedback
@@ -102,7 +102,7 @@ def test_reasoning_is_kept_and_its_edits_are_not_applied(server, tmp_path, field
     )
     server.answer = lambda _: dict(message)
     (row,) = search(tmp_path, *server.overrides, iterations=1)
-    tokens = {"prompt_tokens": 100, "completion_tokens": 20}
+    tokens = server.usage(server.requests[0])
     assert row["reply"] == {"content": answer, "reasoning": thought, "finish_reason": "stop", **tokens}
     assert row["child_code"] == row["parent_code"].replace("0.85", "1.0")
     assert server.requests[0].items() >= {"temperature": 0.7, "top_p": 0.95, "max_tokens": 30000}.items()
@@ -135,50 +135,6 @@ def test_a_misbehaving_candidate_is_never_the_best_and_the_search_goes_on(server
     assert rows[0]["child_metrics"]["error"]
     assert any("value" in row["child_metrics"] for row in rows[1:])
     assert line not in (tmp_path / TASK / "seed-0/best.py").read_text()
-
-
-def test_a_busy_or_failing_server_spends_no_attempt(server, tmp_path, dead_proxy):
-    clean, failures = search(tmp_path / "clean", *server.overrides), [429, 500, None, 503]
-    server.answer = lambda body: failures.pop() if failures else mutate(body)
-    assert search(tmp_path / "rough", *server.overrides) == clean
-    server.answer = lambda _: 500
-    with pytest.raises(UserError, match="no attempt was spent"):
-        search(tmp_path / "down", *server.overrides, "endpoint.retries=1")
-    server.answer = mutate
-    assert search(tmp_path / "down", *server.overrides) == clean
-
-
-@pytest.mark.parametrize(("status", "advice"), [(401, "OPENAI_API_KEY"), (404, "endpoint.model")])
-def test_a_wrong_key_or_model_stops_at_once_and_the_key_reaches_no_file(server, tmp_path, monkeypatch, status, advice):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-secret")
-    server.answer = lambda _: status
-    with pytest.raises(UserError, match=advice) as raised:
-        search(tmp_path, *server.overrides, iterations=50)
-    assert len(server.requests) <= 5
-    server.answer = mutate
-    search(tmp_path, *server.overrides, "endpoint.model=corrected")
-    assert server.keys == {"Bearer sk-secret"}
-    assert not any(b"sk-secret" in data for data in [*contents(tmp_path).values(), str(raised.value).encode()])
-
-
-def test_a_reply_gets_what_is_left_of_the_context_and_a_prompt_past_it_spends_an_attempt(server, tmp_path):
-    server.answer = lambda body: 400 if "max_tokens" in body or len(server.requests) > 2 else mutate(body)
-    rows = search(tmp_path / "grown", *server.overrides, "search.islands=1", iterations=2)
-    assert [row["error"] for row in rows] == [None, "the prompt exceeds the model's context"]
-    with pytest.raises(UserError, match="even the first prompt"):
-        search(tmp_path / "never", *server.overrides, "search.islands=1")
-
-
-def test_a_reasoning_model_of_openai_gets_the_parameters_that_it_takes(server, tmp_path):
-    refusals = {
-        "max_tokens": "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.",
-        "temperature": "Unsupported value: 'temperature' does not support 0.7 with this model.",
-    }
-    server.answer = lambda body: next((text for key, text in refusals.items() if key in body), None) or mutate(body)
-    with pytest.raises(UserError, match="temperature=null top_p=null"):
-        search(tmp_path, *server.overrides)
-    assert len(search(tmp_path, *server.overrides, "temperature=null", "top_p=null")) == 6
-    assert server.requests[-1]["max_completion_tokens"] == 30000
 
 
 def test_a_killed_search_resumes_without_losing_or_repeating_a_reply(server, tmp_path):
@@ -216,7 +172,7 @@ def test_collection_estimates_first_and_stays_under_its_cap(server, tmp_path, ca
     for cap in (2000, 3000):
         with pytest.raises(UserError, match="token_cap"):
             run(*command, *server.overrides, f"token_cap={cap}")
-        assert cap - 900 < 120 * len(server.requests) <= cap
+        assert cap - 900 < sum(sum(server.usage(body).values()) for body in server.requests) <= cap
     run(*command, *server.overrides)
     assert len(server.requests) == len(journal(tmp_path)) == 30
 
@@ -226,12 +182,15 @@ import json, os, sys
 sys.path.insert(0, {root!r})
 from tests.stand_in import StandIn
 json.dump([os.getpid(), sys.argv], open({record!r}, "w"))
-StandIn(int(sys.argv[sys.argv.index("--port") + 1])).serve_forever()
+server = StandIn(int(sys.argv[sys.argv.index("--port") + 1]))
+if "DIES" in os.environ:
+    server.answer = lambda _: print("EngineDeadError: out of blocks", flush=True) or os._exit(1)
+server.serve_forever()
 """
 
 
 def test_a_server_that_counts_no_tokens_is_charged_the_worst_case_and_none_is_invented(server, tmp_path):
-    server.usage = None
+    server.usage = lambda _: None
     command = [
         "collect",
         "tasks=tammes_14",
@@ -252,7 +211,7 @@ def test_a_server_that_counts_no_tokens_is_charged_the_worst_case_and_none_is_in
 def test_on_a_gpu_machine_vllm_is_started_and_stopped(tmp_path, monkeypatch):
     scripts = {
         "vllm": _FAKE_VLLM.format(python=sys.executable, root=str(ROOT), record=str(tmp_path / "record")),
-        "nvidia-smi": "#!/bin/sh\necho 'GPU 0: A'; echo 'GPU 1: B'",
+        "nvidia-smi": "#!/bin/sh\necho 'GPU 0: A Laptop GPU (UUID: GPU-1)'; echo 'GPU 1: B'",
     }
     for name, text in scripts.items():
         (tmp_path / name).write_text(text)
@@ -266,6 +225,9 @@ def test_on_a_gpu_machine_vllm_is_started_and_stopped(tmp_path, monkeypatch):
     assert not psutil.pid_exists(pid)
     assert "--language-model-only --host 127.0.0.1" in " ".join(arguments)
     assert "--data-parallel-size 2" in " ".join(arguments)
+    monkeypatch.setenv("DIES", "1")
+    with pytest.raises(UserError, match=r"has stopped \(EngineDeadError: out of blocks.*starts it again"):
+        search(tmp_path / "died", f"model.path={tmp_path}")
     (tmp_path / "vllm").write_text(
         "#!/bin/sh\necho 'OutOfMemoryError: CUDA out of memory\nRuntimeError: See root cause above'"
     )

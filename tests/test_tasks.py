@@ -16,6 +16,7 @@ from eft.errors import UserError
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks.held_out import Match, match_content, match_name
+from eft.tasks.restated import restated_task
 from eft.tasks.suites import built_in, resolve, suites
 from tests.helpers import ROOT, eft, evaluate, read, run
 
@@ -50,6 +51,7 @@ def test_every_starting_program_is_valid_and_is_recognised_for_what_it_is():
         assert evaluation.error is None, task.name
         expected = None if task.name in suites()["training"] else Match(task.name, held_out=True)
         assert match_name(task.name) == match_content(task.statement.encode(), task.program.encode()) == expected
+        assert expected or restated_task(task.statement, task.program) is None
         values[task.name] = evaluation.value
     assert values["hadamard_29"] == 49 / 342
     assert values["prism"] == pytest.approx(21.8916, abs=1e-4)

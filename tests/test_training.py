@@ -16,10 +16,18 @@ from eft.models.folders import tiny_folder
 from eft.models.loading import load_model
 from eft.training import reference
 from eft.training.kto import class_weights
-from eft.training.passes import Passes
 from eft.training.trainer import StepTrainer
 from tests.helpers import EFT, entry, lines, read, run, wait_for, write_lines
-from tests.training_helpers import IN_ORDER, SGD, assert_same_steps, assert_same_weights, steps_of, tiny, weights
+from tests.training_helpers import (
+    IN_ORDER,
+    SGD,
+    assert_same_steps,
+    assert_same_weights,
+    peak_bytes,
+    steps_of,
+    tiny,
+    weights,
+)
 
 
 @pytest.fixture(scope="module")
@@ -163,24 +171,31 @@ def test_sigterm_saves_first(small_data, tmp_path):
     assert (tmp_path / f"checkpoint-{steps_of(tmp_path)[-1]['step']}" / "whole.json").exists()
 
 
-def test_layers_are_recomputed_as_length_and_memory_require(small_data, tmp_path, monkeypatch, capsys):
+def test_a_job_that_cannot_fit_is_refused(small_data, tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "memory_outside_tensors", lambda: 0)
     with pytest.raises(UserError, match="use more GPUs") as refusal:
         run("sft", *tiny(small_data, tmp_path / "none", "memory_gb=0.001"))
     assert "needs about" in str(refusal.value)
-    seen, micro_steps = [], Passes._micro_steps
 
-    def watched(self, samples, pairs):
-        longest = max(map(samples.length, pairs))
-        self._memory = type(self._memory)(**vars(self._memory) | {"budget": self._memory.needed(longest, 3)})
-        for step in micro_steps(self, samples, pairs):
-            seen.append(sum(layer.gradient_checkpointing for layer in self.model.model.layers))
-            yield step
 
-    monkeypatch.setattr(Passes, "_micro_steps", watched)
-    run("sft", *tiny(small_data, tmp_path / "out", "micro_batch_tokens=1", batch_size=11, steps=1))
-    assert seen == sorted(seen, reverse=True)
-    assert seen[0] == 3 > seen[-1]
+def test_a_step_allocates_no_more_than_its_budget_and_recomputes_only_when_it_must(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "memory_outside_tensors", lambda: 0)
+    trace = write_lines(tmp_path / "task/evolution_trace.jsonl", [entry(0, user="1" * 3000)])
+    run("prepare", f"sources={trace}", f"out={tmp_path / 'data'}")
+    peaks, step = [], StepTrainer.training_step
+
+    def measured_step(*arguments):
+        losses = []
+        peaks.append(peak_bytes(lambda: losses.append(step(*arguments))))
+        return losses[0]
+
+    monkeypatch.setattr(StepTrainer, "training_step", measured_step)
+    run("sft", *tiny(tmp_path / "data", tmp_path / "free", "recompute=none", steps=1))
+    for name, share in {"tight": 0.95, "ample": 2.5}.items():
+        run("sft", *tiny(tmp_path / "data", tmp_path / name, f"memory_gb={share * peaks[0] / 2**30}", steps=1))
+    free, tight, ample = peaks
+    assert tight <= 0.95 * free
+    assert ample == free
 
 
 def test_a_dry_run_of_the_9b_shape_loads_no_weights_and_fits_eight_h200s(tmp_path, capsys):
@@ -236,6 +251,11 @@ def test_a_token_budget_sets_the_steps(small_data, tmp_path):
     [
         ("+trainer.packing=true", "never packed"),
         ("+trainer.speed=9", "no such setting"),
+        ("+trainer.shuffle_dataset=false", "train_sampling_strategy"),
+        ("+trainer.dataloader_drop_last=true", "no effect"),
+        ("+trainer.beta=0.2", "no such setting"),
+        ("lora.rank=4", "peft=lora"),
+        ("gpus=8", "dry_run"),
         ("trainer.max_steps=few", "few"),
     ],
 )

@@ -15,7 +15,7 @@ from eft import config as settings
 from eft.cli.compose import load_config
 from eft.errors import UserError
 from eft.llm import vllm
-from eft.models import memory
+from eft.models import hardware
 from eft.models.folders import tiny_folder
 from eft.models.generation import Completion, Generator, Prompt
 from eft.models.loading import load_model
@@ -26,7 +26,7 @@ from eft.rl.ttrl import join_ranks
 from eft.search.puct import Archive
 from eft.tasks.task import Evaluation
 from tests.helpers import EFT, ROOT, entry, lines, read, run, two_ranks, wait_for, write_lines
-from tests.training_helpers import tiny, weights
+from tests.training_helpers import peak_bytes, tiny, weights
 
 VALID, INVALID = (lambda score: Evaluation.valid(score, score)), Evaluation.invalid("no")
 
@@ -124,10 +124,13 @@ def test_sharing_the_prompt_gives_the_plain_loops_rollouts_and_gradient(folder, 
     assert any("lm_head.lora_B" in name for name in trained)
 
 
-def test_the_memory_plan_counts_what_the_learner_keeps_for_the_backward_pass():
-    learner = learner_of(tiny_folder(), "model.bf16=true")
-    short, long = (sum(memory._saved_bytes(learner.model, tokens, learner.layout)) for tokens in (64, 192))
-    assert sum(learner._memory.kept) == pytest.approx((long - short) / 128, rel=0.02)
+@pytest.mark.parametrize(("recompute", "layers"), [("none", 0), ("all", 4)])
+def test_an_update_allocates_about_what_the_memory_plan_says(monkeypatch, recompute, layers):
+    monkeypatch.setattr(hardware, "memory_outside_tensors", lambda: 0)
+    learner = learner_of(tiny_folder(), f"recompute={recompute}")
+    group = Group(Prompt((5, 6, 7) * 900, 1, False), [Completion([9] * 1024, [-8.0] * 1024)], [1.0])
+    planned = learner._memory.needed(2700 + 1024, layers)
+    assert planned / 2.5 < peak_bytes(lambda: learner.update([group])) <= planned
 
 
 def test_one_update_raises_the_probability_of_the_best_rollout(folder, tmp_path):

@@ -5,10 +5,11 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from eft.models.folders import tiny_folder
 from tests.helpers import EFT, ROOT, free_port, lines, run, two_ranks
-from tests.training_helpers import SGD, assert_same_steps, assert_same_weights, steps_of, tiny
+from tests.training_helpers import SGD, assert_same_steps, assert_same_weights, steps_of, tied_model, tiny, weights
 
 OBSERVED = "tests/observed_stage.py"
 
@@ -49,6 +50,22 @@ def test_real_samples_train_sharded_as_in_one_process_and_the_export_generates(r
     assert [
         row["reply"]["completion_tokens"] for row in lines(tmp_path / "eval/circle_packing_26/seed-0/transitions.jsonl")
     ] == [4, 4]
+
+
+@pytest.mark.parametrize(("stage", "tied"), [("kto", False), ("kto", True), ("sft", True)])
+def test_sharded_training_gives_the_weights_of_one_process(small_data, tmp_path, stage, tied):
+    model = tied_model(tmp_path / "base") if tied else tiny_folder()
+    settings = [f"model.path={model}", *SGD, "trainer.learning_rate=0.1", "trainer.save_steps=2"]
+    run(stage, *tiny(small_data, tmp_path / "one", *settings))
+    two_ranks(OBSERVED, "as-9b", stage, *tiny(small_data, tmp_path / "two", *settings))
+    assert_same_steps(steps_of(tmp_path / "two"), steps_of(tmp_path / "one"))
+    for out in ("one", "two"):
+        run("export", f"checkpoint={tmp_path / out / 'checkpoint-2'}", f"out={tmp_path / out / 'early'}")
+        run("export", f"checkpoint={tmp_path / out / 'model'}", f"out={tmp_path / out / 'last'}")
+    for export in ("early", "last"):
+        one, two = (weights(tmp_path / out / export) for out in ("one", "two"))
+        torch.testing.assert_close(two, one, atol=1e-5, rtol=0)
+        assert (two["model.embed_tokens.weight"] - weights(model)["model.embed_tokens.weight"]).abs().max() > 1e-3
 
 
 @pytest.fixture(scope="module")

@@ -1,8 +1,13 @@
+from itertools import accumulate
+
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import LlamaConfig, LlamaForCausalLM
 
+from eft.models.chat import load_tokenizer
 from eft.models.export import plain_name
+from eft.models.folders import tiny_folder
 from tests.helpers import lines
 
 # Plain SGD without clipping or a schedule: one step moves each weight by exactly its gradient times the rate.
@@ -13,6 +18,27 @@ IN_ORDER = "+trainer.train_sampling_strategy=sequential"
 def tiny(data, out, *overrides, steps=3, batch_size=5):
     common = [f"batch_size={batch_size}", f"trainer.max_steps={steps}", "trainer.learning_rate=1e-3"]
     return ["model=tiny-qwen3.5", f"data={data}", f"out={out}", *common, "trainer.warmup_steps=0", *overrides]
+
+
+def tied_model(folder, dtype=torch.float32, **saving):
+    """A tiny Llama whose head is its embedding, and whose pad token is its end token."""
+    tokenizer = load_tokenizer(tiny_folder())
+    tokenizer.pad_token = tokenizer.eos_token
+    shape = {"hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    ends = dict.fromkeys(("pad_token_id", "eos_token_id"), tokenizer.eos_token_id)
+    torch.manual_seed(0)
+    model = LlamaForCausalLM(LlamaConfig(vocab_size=len(tokenizer), tie_word_embeddings=True, **shape, **ends))
+    model.to(dtype).save_pretrained(folder, **saving)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def peak_bytes(work):
+    """The most that `work` has allocated at once, by the events of torch's own profiler."""
+    with torch.profiler.profile(profile_memory=True) as profile:
+        work()
+    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
 
 
 def steps_of(out):

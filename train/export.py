@@ -1,18 +1,19 @@
 """A trained checkpoint → a Finch folder in its base model's layout, for transformers and vLLM."""
 
 import shlex
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from eft.cli import run_stage
 from eft.config import Settings, UserPath
 from eft.errors import UserError, first_line
 from eft.hub import is_hub_id
+from eft.identity import Identity
 from eft.llm.vllm import serve_command
-from eft.models.checkpoints import Provenance, hash_weights, locate
+from eft.models.checkpoints import PROVENANCE, TINY, Link, Provenance, hash_in_format_1, hash_model, layers, locate
 from eft.pages import render
 from eft.paths import PACKAGE
-from eft.runs import MANIFEST, open_run, write_text
+from eft.runs import MANIFEST, Upcoming, is_finished, open_run, write_text
 from eft.terminal import say
 
 
@@ -26,29 +27,61 @@ class Config(Settings):
 
 def main(config: Config) -> None:
     checkpoint = locate(str(config.checkpoint))
-    provenance = Provenance.read(checkpoint)
-    if provenance is None:
-        raise UserError(f"{checkpoint} is not the model/ folder of an `eft sft` or `eft kto` run")
-    base = config.base or provenance.base
-    with open_run(config.out, "export", {"base": base}, {"weights": hash_weights(checkpoint)}) as run:
+    provenance = read_provenance(checkpoint)
+    with open_run(config.out, identify(config)) as run:
         if not run.finished:
             with run.publishing() as folder:
-                write_export(checkpoint, base, provenance, folder)
+                write_export(config, checkpoint, provenance, folder)
     say(f"Wrote {provenance.name} to {config.out}. Serve it with:")
     say("  " + shlex.join(serve_command(config.out, provenance.thinking)))
+    say(f"To evaluate its base on equal terms, add: thinking_like={shlex.quote(str(config.out))}")
     if config.push_to_hub:
         push(config.out, config.push_to_hub, config.private)
 
 
-def write_export(checkpoint: Path, base: str, provenance: Provenance, folder: Path) -> None:
+def check(config: Config, upcoming: Upcoming) -> bool:
+    if upcoming.includes(config.checkpoint):
+        is_finished(config.out, Identity.of("export", config, {}))
+        return False
+    return is_finished(config.out, identify(config)) and not config.push_to_hub
+
+
+def read_provenance(checkpoint: Path) -> Provenance:
+    provenance = Provenance.read(checkpoint)
+    if provenance is None:
+        raise UserError(f"{checkpoint} has no {PROVENANCE}; name the model/ or a checkpoint-N/ of a run of eft's")
+    return provenance
+
+
+def find_base(config: Config, checkpoint: Path, provenance: Provenance) -> str:
+    """The weights whose layout the export gets: the user's choice, or the very ones that training started from."""
+    link = provenance.links.get("base")
+    if config.base or link is None:
+        return config.base or provenance.base
+    place = link.follow(checkpoint)
+    if place is None:
+        raise UserError(f"the base of {checkpoint} was {link.path}, which has moved or changed; name it with base=")
+    return place
+
+
+def identify(config: Config) -> Identity:
+    checkpoint = locate(str(config.checkpoint))
+    inputs = {"weights": hash_model(checkpoint, config.base)}
+    base = find_base(config, checkpoint, read_provenance(checkpoint))
+    inputs["base"] = base if base == TINY else hash_model(locate(base))
+    return Identity.of("export", config, inputs, lambda: {"weights": hash_in_format_1(str(checkpoint), config.base)})
+
+
+def write_export(config: Config, checkpoint: Path, provenance: Provenance, folder: Path) -> None:
     from eft.models import export
     from eft.models.folders import model_folder
 
+    base = find_base(config, checkpoint, provenance)
     base_folder = model_folder(base)
-    export.overlay(checkpoint, base_folder, folder)
+    export.overlay(layers(checkpoint, config.base), base_folder, folder)
     export.copy_description(checkpoint, base_folder, folder)
-    export.check(checkpoint, folder)
-    provenance.write(folder)
+    export.check(checkpoint, folder, config.base)
+    replace(provenance, links={"base": Link.to(base, base_folder)}).write(folder, final_place=config.out)
     hub_base = base if is_hub_id(base) else None
     card = PACKAGE / "models" / "model_card.md.jinja"
     text = render(card, **asdict(provenance), hub_base=hub_base, base_name=hub_base or Path(base).name)

@@ -7,33 +7,39 @@ import asyncio
 from functools import partial
 
 from eft.cli import run_stage
+from eft.cli.searches import check_search, plan_search
 from eft.config import TestTimeRL
-from eft.models.checkpoints import describe_weights
-from eft.runs import read_manifest
+from eft.runs import Upcoming, read_manifest
 from eft.search.cost import estimate
-from eft.search.runner import with_results
-from eft.tasks.suites import resolve_one
-from eft.terminal import is_main_process, say, show_outcomes
+from eft.search.runner import show_outcomes
+from eft.terminal import is_main_process, say
 
 
 def main(config: TestTimeRL) -> None:
-    task = resolve_one(config.task, config)
-    say(estimate(config, [task]))
+    plan = plan_search("ttrl", config)
+    (task,) = plan.tasks
+    say(estimate(plan.config, [task]))
     if config.dry_run:
         return
-    model = describe_weights(config.model.weights) if is_main_process() else {}
     finished = (read_manifest(config.out) or {}).get("finished")
 
     # This takes seconds to import, so a mistake above is reported first.
     from eft.rl.ttrl import discover, join_ranks
 
-    ranks, work = join_ranks(), partial(discover, config, task)
+    assert isinstance(plan.config, TestTimeRL)
+    ranks = join_ranks()
+    work = partial(discover, plan.config, task)
     if is_main_process():
-        show_outcomes(with_results("ttrl", config, [task], model, work))
-        say(f"Each seed's best program{' and adapter' * config.learn} is in {config.out / task.name}")
+        show_outcomes(plan.run(work))
+        found = "best program and adapter are" if config.learn else "best program is"
+        say(f"Each seed's {found} in {config.out / task.name}")
     elif not finished:
         asyncio.run(work(lambda: None))
     ranks.destroy_process_group()
+
+
+def check(config: TestTimeRL, upcoming: Upcoming) -> bool:
+    return check_search(plan_search("ttrl", config, upcoming))
 
 
 if __name__ == "__main__":

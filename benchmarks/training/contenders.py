@@ -62,7 +62,7 @@ def eft(spec: dict[str, Any], timer: Timer) -> None:
     kind: Any = ReplySFTTrainer if spec["stage"] == "sft" else ReplyKTOTrainer
     if spec["stage"] == "kto":
         config.trainer.update(desirable_weight=1.0, undesirable_weight=1.0)
-    job = Job.plan(spec["stage"], config, Prepared.open(config.data), kind.config_class)
+    job = Job.plan(spec["stage"], config, Prepared.open(config.data))
     needed = job.memory.needed(
         job.largest_micro_batch, job.memory.layers_to_recompute(job.largest_micro_batch, config.recompute)
     )

@@ -9,6 +9,6 @@ steps:
   data: prepare $data
   sft: sft model=$model data=$out/data
   finch: export checkpoint=$out/sft/model
-  base: eval model=$model tasks=$tasks
-  tuned: eval model.path=$out/finch tasks=$tasks
+  base: eval model=$model tasks=$tasks thinking_like=$out/data
+  tuned: eval model.path=$out/finch tasks=$tasks thinking_like=$out/data
   report: report runs=[$out/base,$out/tuned]

@@ -11,7 +11,7 @@ steps:
   kto: kto model=$model model.path=$out/sft/model data=$out/data
   finch: export checkpoint=$out/sft/model
   finch-kto: export checkpoint=$out/kto/model
-  base: eval model=$model tasks=$tasks
-  after-sft: eval model.path=$out/finch tasks=$tasks
-  after-kto: eval model.path=$out/finch-kto tasks=$tasks
+  base: eval model=$model tasks=$tasks thinking_like=$out/data
+  after-sft: eval model.path=$out/finch tasks=$tasks thinking_like=$out/data
+  after-kto: eval model.path=$out/finch-kto tasks=$tasks thinking_like=$out/data
   report: report runs=[$out/base,$out/after-sft,$out/after-kto]

@@ -12,7 +12,7 @@ steps:
   sft-mixed: sft model=$model data=$out/data-mixed
   finch-imp: export checkpoint=$out/sft-imp/model
   finch-mixed: export checkpoint=$out/sft-mixed/model
-  base: eval model=$model tasks=$tasks
-  imp: eval model.path=$out/finch-imp tasks=$tasks
-  mixed: eval model.path=$out/finch-mixed tasks=$tasks
+  base: eval model=$model tasks=$tasks thinking_like=$out/data-imp
+  imp: eval model.path=$out/finch-imp tasks=$tasks thinking_like=$out/data-imp
+  mixed: eval model.path=$out/finch-mixed tasks=$tasks thinking_like=$out/data-imp
   report: report runs=[$out/base,$out/imp,$out/mixed]

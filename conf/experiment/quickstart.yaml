@@ -6,6 +6,7 @@ out: outputs/quickstart
 values:
   model: smollm2-135m
   tasks: [circle_packing_26, erdos_min_overlap]
+  search: search=short seeds=3 iterations=16 max_new_tokens=48 thinking_like=$out/data
 steps:
   collect: collect tasks=training search=short iterations=12
   data: prepare sources=$out/collect
@@ -14,6 +15,6 @@ steps:
     kto model=$model model.path=$out/sft/model data=$out/data batch_size=8 kl_pairs=2
     trainer.max_steps=6 trainer.learning_rate=5e-6 validation_samples=8 wandb=false
   finch: export checkpoint=$out/kto/model
-  base: eval model=$model tasks=$tasks search=short seeds=3 iterations=16 max_new_tokens=48
-  tuned: eval model.path=$out/finch tasks=$tasks search=short seeds=3 iterations=16 max_new_tokens=48
+  base: eval model=$model tasks=$tasks $search
+  tuned: eval model.path=$out/finch tasks=$tasks $search
   report: report runs=[$out/base,$out/tuned]

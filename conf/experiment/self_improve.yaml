@@ -18,5 +18,5 @@ each_round:
   sft: sft model=$model model.path=$previous_finch data=$round/data
   kto: kto model=$model model.path=$round/sft/model data=$round/data
   finch: export checkpoint=$round/kto/model
-  eval: eval model.path=$round/finch tasks=$tasks
+  eval: eval model.path=$round/finch tasks=$tasks thinking_like=$out/start
   report: report runs=[$out/start,$every_eval]

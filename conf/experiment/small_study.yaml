@@ -10,7 +10,7 @@ values:
   some: 12
   # Every SFT run gets the same number of tokens, so the runs differ only in which samples they see.
   sft: batch_size=8 token_budget=48000 trainer.learning_rate=2e-4 trainer.warmup_steps=0.1 validation_samples=16
-  search: search=short seeds=3 iterations=16 max_new_tokens=48
+  search: search=short seeds=3 iterations=16 max_new_tokens=48 thinking_like=$out/data
 steps:
   collect: collect tasks=training search=short iterations=20
   data: prepare sources=$out/collect

@@ -1,6 +1,6 @@
 # OpenEvolve's prompts and defaults, which the paper searches with.
-mode: diff               # diff, rewrite, or mixed to alternate
-templates: openevolve
+mode: null               # diff, rewrite, or mixed to alternate; by default diff, unless a task's folder asks for rewrites
+templates: null          # openevolve, short, or a folder; by default a task folder's own, or else openevolve
 islands: 5
 top_programs: 3
 diverse_programs: 2

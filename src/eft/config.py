@@ -1,5 +1,6 @@
 """The settings that several stages share. Hydra composes them from conf/, and these classes check them."""
 
+import json
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -13,16 +14,48 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     computed_field,
+    field_serializer,
+    field_validator,
     model_validator,
 )
 
-# Hydra reads `out=2027` as a number, and the shell does not expand a ~ inside a quoted list.
+# YAML reads `out: 2027` as a number, and the shell does not expand a ~ inside a quoted list.
 UserPath = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser().absolute())]
 one_or_many = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+
+# The settings of TRL's config that have their effect under our trainers. Any other is refused.
+TRAINER_KEYS = """
+    num_train_epochs max_steps max_length train_sampling_strategy
+    learning_rate lr_scheduler_type lr_scheduler_kwargs warmup_steps
+    optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm
+    bf16 tf32 full_determinism neftune_noise_alpha activation_checkpointing_kwargs
+    logging_strategy logging_steps logging_first_step log_level log_level_replica report_to run_name
+    eval_steps eval_delay eval_on_start save_strategy save_steps ddp_timeout save_total_limit
+    beta desirable_weight undesirable_weight disable_dropout
+""".split()
+# What to use in place of some of the others.
+_TRAINER_ADVICE = {
+    "gradient_accumulation_steps per_device_train_batch_size": "set batch_size= and micro_batch_tokens=",
+    "gradient_checkpointing activation_checkpointing activation_offloading": "set recompute= or memory_gb=",
+    "packing padding_free truncation_mode": "samples are never packed or cut",
+    "shuffle_dataset": "samples are shuffled, unless +trainer.train_sampling_strategy=sequential",
+    "completion_only_loss assistant_only_loss loss_type label_smoothing_factor": "the loss is fixed",
+    "precompute_ref_log_probs sync_ref_model": "reference log-probabilities are always computed first",
+    "fp16": "set trainer.bf16=",
+    "output_dir resume_from_checkpoint": "set out=; the same command resumes",
+    "deepspeed fsdp": "set zero=",
+    "seed data_seed": "set seed=",
+    "torch_compile use_liger_kernel": "set compile=",
+    "push_to_hub": "use `eft export push_to_hub=`",
+}
 
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+    def without_effect(self) -> dict[str, str]:
+        """The keys that would change nothing, given the other settings, and why. Setting one is refused."""
+        return {}
 
 
 class Model(Settings):
@@ -67,16 +100,45 @@ class Training(Settings):
     gpus: PositiveInt | None
     trainer: dict[str, Any]
 
+    @field_validator("trainer")
+    @classmethod
+    def _only_keys_with_an_effect(cls, trainer: dict[str, Any]) -> dict[str, Any]:
+        for key in trainer:
+            if key not in TRAINER_KEYS:
+                known = (advice for keys, advice in _TRAINER_ADVICE.items() if key in keys.split())
+                advice = next(known, f"there is no such setting among those that do: {', '.join(TRAINER_KEYS)}")
+                raise ValueError(f"trainer.{key} has no effect here; {advice}")
+        if trainer.get("train_sampling_strategy") not in (None, "random", "sequential"):
+            raise ValueError("trainer.train_sampling_strategy must be random or sequential")
+        if trainer.get("save_strategy") not in (None, "steps", "no"):
+            raise ValueError("trainer.save_strategy must be steps or 'no'")
+        if trainer.get("logging_strategy") not in (None, "steps", "no"):
+            raise ValueError("trainer.logging_strategy must be steps or 'no'")
+        return trainer
+
+    def without_effect(self) -> dict[str, str]:
+        keys = {}
+        if self.peft is None:
+            keys["lora"] = "it needs peft=lora"
+        if not self.dry_run:
+            keys["gpus"] = "it is for dry_run=true; to train on several GPUs, use `accelerate launch`"
+        return keys
+
 
 class Search(Settings):
-    mode: Literal["diff", "rewrite", "mixed"]
+    mode: Literal["diff", "rewrite", "mixed"] | None
     islands: PositiveInt
     top_programs: NonNegativeInt
     diverse_programs: NonNegativeInt
     migration_interval: PositiveInt
     archive_size: PositiveInt
-    templates: Literal["openevolve", "short"]
+    templates: str | None  # openevolve, short or a folder
     max_code_length: PositiveInt
+
+    @field_serializer("templates")
+    def _without_the_path(self, templates: str | None) -> str | None:
+        """For the record. A folder may move, and its content is recorded among the inputs."""
+        return templates if templates in (None, "openevolve", "short") else "a folder"
 
 
 class Endpoint(Settings):
@@ -86,6 +148,13 @@ class Endpoint(Settings):
     concurrency: PositiveInt
     timeout: PositiveFloat | None
     retries: NonNegativeInt
+    request: dict[str, Any]
+    same_model: bool
+
+    @field_serializer("request")
+    def _as_one_value(self, request: dict[str, Any]) -> str:
+        """For the record, where a field that is null must differ from one that is not named."""
+        return json.dumps(request, sort_keys=True)
 
     @model_validator(mode="after")
     def _both_or_neither(self) -> Self:
@@ -110,7 +179,20 @@ class Weights(Settings):
     path: str | None = None
 
 
-class TaskSources(Settings):
+class Objective(Settings):
+    """Which metric is the score, in other people's logs and evaluators."""
+
+    metric: str | None = None
+    direction: Literal["maximize", "minimize"] | None = None
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.metric is None) != (self.direction is None):
+            raise ValueError("metric and direction go together; set both, with direction maximize or minimize")
+        return self
+
+
+class TaskSources(Objective):
     task_data: dict[str, UserPath | None] = {}
     upstream: dict[str, UserPath] = {}
     python: str | None = None
@@ -130,6 +212,7 @@ class Searching(TaskSources):
     top_p: Annotated[float, Field(gt=0, le=1)] | None
     max_new_tokens: PositiveInt
     thinking: bool | None
+    thinking_like: UserPath | None
     serve: Literal["auto", "vllm", "local"]
     token_cap: PositiveInt | None
     dry_run: bool
@@ -151,6 +234,12 @@ class Searching(TaskSources):
             raise ValueError("choose one of model, endpoint and scripted")
         return self
 
+    def without_effect(self) -> dict[str, str]:
+        keys = {f"model.{key}": "it is for training" for key in Model.model_fields if key not in Weights.model_fields}
+        if not self.endpoint.url:
+            keys["endpoint.request"] = "it needs endpoint.url"
+        return keys
+
 
 class PolicySearching(Searching):
     budget: PositiveInt
@@ -165,6 +254,10 @@ class PolicySearching(Searching):
         if self.has_mutator + bool(self.program) + bool(self.agent) != 1:
             raise ValueError("set one of model.path=, endpoint.url=, scripted=true, agent= and program=")
         return self
+
+    def without_effect(self) -> dict[str, str]:
+        for_agents = {} if self.agent else dict.fromkeys(("agent_timeout", "agents_at_once"), "it needs agent=")
+        return super().without_effect() | for_agents
 
 
 class Puct(Settings):
@@ -200,6 +293,9 @@ class TestTimeRL(TaskSources):
     endpoint: Endpoint
     search: Search
     sandbox: Limits
+
+    def without_effect(self) -> dict[str, str]:
+        return {"endpoint.request": "the update needs the model's own distribution"}
 
     @computed_field  # type: ignore[prop-decorator]
     @property

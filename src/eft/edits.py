@@ -12,6 +12,7 @@ from eft.identity import digest
 
 Edit = Literal["synthesis", "parametric", "rollback", "retest"]
 EDITS: tuple[Edit, ...] = get_args(Edit)
+EditCounts = dict[Edit, dict[str, int]]  # for each kind, its "count" and how many of those were "imp"
 Shape = tuple[str, str]  # hashes of the syntax tree without its numbers, and of the numbers
 
 _ANY_COMMENT = re.compile(r"(#|//).*")
@@ -23,7 +24,7 @@ class History:
 
     def __init__(self) -> None:
         self._seen: set[Shape] = set()
-        self.counts = {edit: {"count": 0, "imp": 0} for edit in EDITS}
+        self.counts: EditCounts = {edit: {"count": 0, "imp": 0} for edit in EDITS}
 
     def add(self, before: Shape, after: Shape, improved: bool) -> Edit:
         self._seen.add(before)

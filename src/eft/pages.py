@@ -6,6 +6,8 @@ from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
+from eft.terminal import printable
+
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
@@ -20,4 +22,4 @@ def render(template: Path, **values: Any) -> str:
         autoescape=".html" in template.suffixes, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
     )
     environment.filters["cell"] = cell
-    return environment.from_string(template.read_text(encoding="utf-8")).render(values)
+    return printable(environment.from_string(template.read_text(encoding="utf-8")).render(values))

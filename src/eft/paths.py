@@ -1,10 +1,16 @@
 """This machine: where the recipe's files and cache are, and its cores and processes."""
 
 import ctypes
+import errno
 import os
+import re
 import shutil
+import subprocess
+import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+
+from eft.errors import UserError
 
 _PR_SET_PDEATHSIG = 1
 
@@ -18,7 +24,15 @@ def cache_dir(name: str) -> Path:
     """A folder for things that can be recomputed, under $EFT_CACHE or the user's cache."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "eft"
     folder = Path(os.environ.get("EFT_CACHE") or default) / name
-    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            raise
+        raise UserError(
+            f"cannot write to the cache in {folder} ({error.strerror}); set $EFT_CACHE to a folder of your own"
+        ) from None
     return folder
 
 
@@ -40,6 +54,18 @@ def is_full(folder: Path) -> bool:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def gpu_count() -> int:
+    """The NVIDIA GPUs that the driver lists and $CUDA_VISIBLE_DEVICES allows, without importing torch."""
+    if not shutil.which("nvidia-smi"):
+        return 0
+    listing = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout
+    listed = len(re.findall(r"^GPU \d+:", listing, re.MULTILINE))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is None:
+        return listed
+    return min(listed, len([name for name in visible.split(",") if name not in ("", "-1")]))
 
 
 def die_with_parent(signal: int) -> None:

@@ -2,12 +2,26 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
+from eft.identity import digest_folder
 from eft.records import Reply
 
 SEARCH, DIVIDER, REPLACE = "<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE"
-OPEN_THINK, CLOSE_THINK = "<think>", "</think>"
+OPEN_THINK = "<think>"
 FENCE = "```"
+_THINK_TAGS = (OPEN_THINK, "</think>")
+# What other families of models, and their servers, put around the reasoning.
+_OTHER_TAGS = {
+    "<thought>": "</thought>",
+    "<thinking>": "</thinking>",
+    "<reasoning>": "</reasoning>",
+    "<seed:think>": "</seed:think>",
+    "<|begin_of_thought|>": "<|end_of_thought|>",
+    "<|channel>thought": "<channel|>",
+    "[THINK]": "[/THINK]",
+    "◁think▷": "◁/think▷",
+}
 
 _CURRENT_PROGRAM = re.compile(r"# Current (?:Program|Solution)\n```[^\n]*\n(.*)\n```\s*\n# Task", re.DOTALL)
 
@@ -19,27 +33,29 @@ class BadReply(Exception):
 def normalise(reply: Reply) -> Reply:
     """Put the reasoning in `reasoning` and the answer in `content`, whichever way the server sent them."""
     content, reasoning, finish_reason = reply.content, reply.reasoning.strip(), reply.finish_reason
-    opened = content.lstrip().startswith(OPEN_THINK)
+    start = content.lstrip()
+    opening, closing = next((tags for tags in _OTHER_TAGS.items() if start.startswith(tags[0])), _THINK_TAGS)
+    opened = start.startswith(opening)
     if opened or not reasoning:
-        end = _end_of_reasoning(content, opened)
+        end = _end_of_reasoning(content, closing, opened)
         if end is not None:
-            reasoning, content = content[:end], content[end + len(CLOSE_THINK) :]
+            reasoning, content = content[:end], content[end + len(closing) :]
         elif opened:
             reasoning, content, finish_reason = content, "", "length"
-    reasoning = reasoning.strip().removeprefix(OPEN_THINK).removesuffix(CLOSE_THINK).strip()
+    reasoning = reasoning.strip().removeprefix(opening).removesuffix(closing).strip()
     return replace(reply, content=content.strip(), reasoning=reasoning, finish_reason=finish_reason)
 
 
-def _end_of_reasoning(text: str, opened: bool) -> int | None:
+def _end_of_reasoning(text: str, closing: str, opened: bool) -> int | None:
     """The first closing tag that is not merely quoted, or part of the answer's code."""
-    start = text.find(CLOSE_THINK)
+    start = text.find(closing)
     while start >= 0:
-        before, after = text[start - 1 : start], text[start + len(CLOSE_THINK) :][:1]
+        before, after = text[start - 1 : start], text[start + len(closing) :][:1]
         quoted = before == after and before in ("'", '"', "`")
         alone = before in ("", "\n") and after in ("", "\r", "\n")
         if alone or not (quoted or (not opened and _ends_inside_code(text[:start]))):
             return start
-        start = text.find(CLOSE_THINK, start + 1)
+        start = text.find(closing, start + 1)
     return None
 
 
@@ -54,6 +70,11 @@ def is_cut_off(reply: Reply) -> bool:
     if reply.finish_reason is not None:
         return reply.finish_reason == "length"
     return not reply.content or _ends_inside_code(reply.content)
+
+
+def digest_templates(folder: Path) -> str:
+    """A hash of a folder of prompt templates in OpenEvolve's form."""
+    return digest_folder(folder, [*folder.glob("*.txt"), *folder.glob("fragments.json")])
 
 
 def current_program(user: str) -> str | None:

@@ -9,12 +9,11 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from eft.edits import same_program
-
 Label = Literal["imp", "nc", "reg", "unscored"]
 Metrics = Mapping[str, Any]
 
 JOURNAL_FORMAT = 2
+REFUSED = "refused"  # the finish reason where a server would not answer a prompt; the content is then its own words
 
 # Metrics that public evaluators set to 0 or false for a program that did not work.
 _SUCCESS_FLAGS = ("validity", "valid", "correct", "correctness", "runs_successfully", "compile_success")
@@ -29,6 +28,11 @@ class Reply:
     finish_reason: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+
+    @property
+    def refused(self) -> bool:
+        """Whether the model never got to answer the prompt."""
+        return self.finish_reason in (REFUSED, "prompt_too_long")
 
 
 @dataclass(frozen=True)
@@ -66,10 +70,11 @@ class Transition:
 
     @property
     def unchanged(self) -> bool:
-        """Whether the child is the parent, apart from comments and white space."""
+        """Whether the child is the parent, apart from line endings and trailing space."""
         if self.parent_code is None or self.child_code is None:
             return False
-        return same_program(self.parent_code, self.child_code)
+        parent, child = self.parent_code.strip().splitlines(), self.child_code.strip().splitlines()
+        return len(parent) == len(child) and all(a.rstrip() == b.rstrip() for a, b in zip(parent, child, strict=True))
 
     @property
     def delta(self) -> float | None:

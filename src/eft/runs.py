@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -14,15 +14,20 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from eft.errors import UserError
+from eft.identity import Identity
+from eft.migration import upgraded_settings
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "run.json"
-LOCK, _STAGING = ".lock", ".staging"
+LOCK = ".lock"
+_STAGING = ".eft-staging"
 _PACKAGES = ("eft", "torch", "transformers", "trl", "accelerate", "deepspeed", "datasets", "openevolve")
 
 
 @dataclass
 class Run:
+    """An output folder that this command holds the lock of."""
+
     folder: Path
     manifest: dict[str, Any]
     previous: dict[str, Any] | None
@@ -44,48 +49,95 @@ class Run:
         write_json(self.folder / MANIFEST, {**self.manifest, "finished": True})
 
     @contextmanager
-    def publishing(self) -> Iterator[Path]:
-        """A folder to build the output in. Its entries replace the old ones only if the block ends well."""
+    def publishing(self, outdated: Iterable[str] = ()) -> Iterator[Path]:
+        """A folder to build the output in. Its files move into place only if the block ends well.
+
+        `outdated` has patterns for an earlier output's files, which are then removed. No other file is touched.
+        """
         staging = self.folder / _STAGING
         shutil.rmtree(staging, ignore_errors=True)
-        (staging / "new").mkdir(parents=True)
+        staging.mkdir()
         try:
-            yield staging / "new"
+            yield staging
             self.start()
-            for entry in sorted((staging / "new").iterdir()):
-                if (self.folder / entry.name).is_dir():
-                    (self.folder / entry.name).rename(staging / f"old-{entry.name}")
-                entry.replace(self.folder / entry.name)
+            for pattern in outdated:
+                for old in list(self.folder.glob(pattern)):
+                    old.unlink()
+            for new in sorted(path for path in staging.rglob("*") if path.is_file()):
+                target = self.folder / new.relative_to(staging)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                new.replace(target)
             self.finish()
         finally:
             shutil.rmtree(staging, ignore_errors=True)
 
 
-@contextmanager
-def open_run(
-    folder: Path, stage: str, config: Mapping[str, Any], inputs: Mapping[str, Any] | None = None
-) -> Iterator[Run]:
-    """Lock `folder` for `stage`. Refuse it if it was used with another `config` or other `inputs`.
+@dataclass(frozen=True)
+class Upcoming:
+    """The folders that earlier steps of a pipeline have yet to write, while a later step is being checked."""
 
-    `config` holds only the settings that can change the result.
-    """
+    folders: tuple[Path, ...] = ()
+
+    def includes(self, *paths: str | Path | None) -> bool:
+        places = [Path(path).expanduser().absolute() for path in paths if path]
+        return any(place.is_relative_to(folder) for place in places for folder in self.folders)
+
+
+NOTHING_UPCOMING = Upcoming()
+
+
+@contextmanager
+def open_run(folder: Path, identity: Identity) -> Iterator[Run]:
+    """Lock `folder`. Refuse it if it holds anything but this work, finished or not."""
     folder.mkdir(parents=True, exist_ok=True)
-    manifest = {"format": FORMAT, "stage": stage, "config": config, "inputs": inputs or {}}
-    manifest["packages"] = {name: version(name) for name in _PACKAGES}
     lock = FileLock(folder / LOCK, timeout=0)
     try:
         lock.acquire()
     except Timeout:
         raise UserError(f"another command is writing to {folder}; wait for it or choose another out=") from None
     try:
-        previous = read_manifest(folder)
-        if previous is not None:
-            _refuse_differences(folder, previous, json.loads(json.dumps(manifest)), inputs is not None)
-        elif _visible(folder):
-            raise UserError(f"{folder} holds files that eft did not write; choose an empty or new out=")
-        yield Run(folder, manifest, previous)
+        previous = _own_manifest(folder, identity)
+        manifest = {"format": FORMAT, "stage": identity.stage, "config": identity.settings, "inputs": identity.inputs}
+        if previous and previous["format"] == 1 and identity.inputs_in_format_1:
+            manifest = previous  # work that began in format 1 goes on under its rules
+        packages = {name: version(name) for name in _PACKAGES}
+        yield Run(folder, manifest | {"packages": packages}, previous)
     finally:
         lock.release()
+
+
+def is_finished(folder: Path, identity: Identity) -> bool:
+    """Whether `folder` holds all of this work. One that holds other work is refused, as `open_run` would."""
+    manifest = _own_manifest(folder, identity)
+    return manifest is not None and bool(manifest["finished"])
+
+
+def _own_manifest(folder: Path, identity: Identity) -> dict[str, Any] | None:
+    """The folder's manifest, or None if the folder is free."""
+    manifest = read_manifest(folder)
+    if manifest is None:
+        if folder.exists() and _visible(folder):
+            raise UserError(f"{folder} holds files that eft did not write; choose an empty or new out=")
+        return None
+    if manifest["stage"] != identity.stage:
+        raise UserError(f"{folder} holds the output of `eft {manifest['stage']}`; choose another out=")
+    in_format_1 = manifest["format"] == 1
+    settings = upgraded_settings(manifest["config"]) if in_format_1 else manifest["config"]
+    if changes := identity.changed_settings(settings):
+        raise _made_otherwise(folder, "settings", changes)
+    if changes := identity.changed_inputs(manifest["inputs"], in_format_1):
+        raise _made_otherwise(folder, "inputs", changes)
+    return manifest
+
+
+def _made_otherwise(folder: Path, what: str, changes: list[str]) -> UserError:
+    return UserError(
+        f"{folder} was made with different {what} ({'; '.join(changes[:5])}); choose another out= or delete the folder"
+    )
+
+
+def began_in_format_1(folder: Path) -> bool:
+    return (read_manifest(folder) or {}).get("format") == 1
 
 
 def _visible(folder: Path) -> set[str]:
@@ -101,31 +153,6 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
     if manifest["format"] > FORMAT:
         raise UserError(f"{folder} has format {manifest['format']}, which needs a newer eft")
     return manifest
-
-
-def _refuse_differences(folder: Path, old: dict[str, Any], new: dict[str, Any], inputs: bool) -> None:
-    if old["stage"] != new["stage"]:
-        raise UserError(f"{folder} holds the output of `eft {old['stage']}`; choose another out=")
-    for section in ("config", "inputs") if inputs else ("config",):
-        before, now = dict(_flat(old[section])), dict(_flat(new[section]))
-        changes = [
-            f"{key} was {before.get(key)}, now {now.get(key)}"
-            for key in sorted(before.keys() | now.keys())
-            if before.get(key) != now.get(key)
-        ]
-        if changes:
-            raise UserError(
-                f"{folder} was made with different {'settings' if section == 'config' else 'inputs'} "
-                f"({'; '.join(changes[:5])}); choose another out= or delete the folder"
-            )
-
-
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def read_json(path: Path) -> Any:

@@ -3,17 +3,17 @@
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from time import monotonic
-from typing import Any, Protocol
+from typing import Protocol
 
 from rich import box
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _FIRST_LINE_SECONDS, _LOG_EVERY_SECONDS = 5, 30
 _UNWRAPPED = 10_000  # columns; a table sent to a file keeps each row on one line
 
@@ -27,12 +27,16 @@ def console(stderr: bool = False) -> Console:
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, which would otherwise command the terminal."""
+    """Spell out control characters, which would command the terminal, and what UTF-8 or XML cannot hold."""
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(message: str) -> None:
     console().print(printable(message), soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    console(stderr=True).print(printable(message), soft_wrap=True)
 
 
 def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
@@ -46,13 +50,6 @@ def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     if not out.is_terminal:
         out.width = _UNWRAPPED
     out.print(table)
-
-
-def show_outcomes(results: Sequence[Mapping[str, Any]]) -> None:
-    show_table(
-        ["task", "seed", "start", "best", "Imp", "NC", "Reg", "invalid"],
-        [(r["task"], r["seed"], f"{r['initial']:.6g}", f"{r['best']:.6g}", *r["outcomes"].values()) for r in results],
-    )
 
 
 class Advance(Protocol):
@@ -83,7 +80,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
         if not out.is_terminal:
             threading.Thread(target=keep_logging, daemon=True).start()
         try:
-            yield lambda steps=1, note="": bar.update(task, advance=steps, note=note)
+            yield lambda steps=1, note="": bar.update(task, advance=steps, note=printable(note))
         finally:
             ended.set()
     if not out.is_terminal and monotonic() - started > _FIRST_LINE_SECONDS:

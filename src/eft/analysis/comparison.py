@@ -1,155 +1,196 @@
-"""The report's numbers. The first run is the base that the others are measured against."""
+"""Works out the report's numbers. The first run is the base that the others are measured against."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import yaml
 from scipy.stats import trim_mean
 
 from eft.analysis import intervals
-from eft.analysis.evaluations import Evaluated, comparable_tasks, fill_in_failures, share_noisy_starts
+from eft.analysis.evaluations import FinishedRun
+from eft.analysis.fairness import Difference, common_tasks, differences, tie_margin, with_settled_values
 from eft.analysis.intervals import Estimate, Floats, Seeds
 from eft.analysis.leaderboard import allocation, leaderboard
+from eft.analysis.report_data import Comparison, Report, RunOnTask, RunSummary, TaskRow
 from eft.edits import EDITS
-from eft.runs import FORMAT
+from eft.search.results import Outcomes
 
 _NOT_IN_MEAN_GAIN = ("ahc058",)  # as in the paper: its base often scores 0
 _SIGNIFICANCE = 1 - intervals.LEVEL
 interquartile_mean = partial(trim_mean, proportiontocut=0.25)
 
 
-def compare(runs: Sequence[Evaluated]) -> dict[str, Any]:
-    tasks, notes = comparable_tasks(runs)
-    warnings = fill_in_failures(runs, tasks)
-    share_noisy_starts(runs, tasks)
+def compare(
+    runs: Sequence[FinishedRun], compared: Sequence[str], scaling: dict[str, int]
+) -> tuple[Report, list[FinishedRun]]:
+    """The report, and the runs with the values that it shows. `compared` names the terms that may differ."""
+    tasks = common_tasks(runs, compared)
+    runs, warnings = with_settled_values(runs, tasks)
+    base, *others = runs
     published = yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())
-    figures = {task: dict(zip(published["models"], row, strict=True)) for task, row in published["tasks"].items()}
-    rows = {task: _task(task, runs) | {"published": figures.get(task, {})} for task in tasks}
-    warnings += [
-        f"{run.label} was trained on {', '.join(seen)}, so its results there are not held out."
-        for run in runs
-        if (seen := sorted({*filter(run.saw, tasks), *run.model.get("held_out_included", ())}))
-    ]
-    if unknown := [run.label for run in runs if run.config["endpoint"]["model"] and "tasks" not in run.model]:
-        notes.append(f"What {', '.join(unknown)} was trained on is not known, since it came from an endpoint.")
-    if foreign := [task for task in tasks if runs[0].tasks[task]["third_party"]]:
+    rows = {}
+    for task in tasks:
+        margin, warning = tie_margin(runs, task)
+        figures = dict(zip(published["models"], published["tasks"].get(task, []), strict=False))
+        rows[task] = _task_row(task, runs, figures, margin)
+        if warning:
+            warnings.append(warning)
+    report = Report(
+        runs=[_summary(run) for run in runs],
+        tasks=rows,
+        comparisons=[
+            overall(rows, base.label, run.label, len(others), differences(base, run, compared)) for run in others
+        ],
+        warnings=warnings + _warnings(runs, tasks),
+        notes=_notes(runs, tasks),
+        scaling=scaling,
+    )
+    if base.stage != "policy":
+        return replace(report, attempts=base.config["iterations"]), runs
+    spending = {run.label: allocation(run) for run in runs}
+    ranking = leaderboard(runs, tasks)
+    return replace(report, episodes=base.config["budget"], leaderboard=ranking, allocation=spending), runs
+
+
+def _warnings(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> list[str]:
+    warnings = []
+    for run in runs:
+        if seen := sorted({*filter(run.saw, tasks), *run.model.held_out_included}):
+            warnings.append(f"{run.label} was trained on {', '.join(seen)}, so its results there are not held out.")
+        refused = {task: sum(search.refused for search in run.searches(task)) for task in tasks}
+        if counts := [f"{count} on {task}" for task, count in refused.items() if count]:
+            warnings.append(f"Prompts that {run.label} never got to answer count as invalid: {', '.join(counts)}.")
+    if foreign := [task for task in tasks if runs[0].tasks[task].third_party]:
         warnings.append(f"A third party's evaluator scored {', '.join(foreign)}; we did not verify those values.")
-    policies = {}
-    if runs[0].stage == "policy":
-        spending = {run.label: allocation(run, tasks) for run in runs}
-        policies = {
-            "episodes": runs[0].config["budget"],
-            "leaderboard": leaderboard(runs, tasks),
-            "allocation": spending,
-        }
-    return {
-        "format": FORMAT,
-        **(policies or {"attempts": runs[0].config["iterations"]}),
-        "runs": [{"label": run.label, "model": run.model["name"], **_operator(run, tasks)} for run in runs],
-        "tasks": rows,
-        "comparisons": [overall(rows, runs[0].label, run.label, len(runs) - 1) for run in runs[1:]],
-        "warnings": warnings,
-        "notes": notes,
-    }
+    return warnings
 
 
-def overall(tasks: Mapping[str, Mapping[str, Any]], base: str, other: str, comparisons: int = 1) -> dict[str, Any]:
+def _notes(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> list[str]:
+    notes = []
+    if left_out := sorted({task for run in runs for task in run.tasks} - set(tasks)):
+        notes.append(f"Left out, since not every run has them: {', '.join(left_out)}.")
+    if unknown := [run.label for run in runs if run.config["endpoint"]["model"] and run.model.tasks is None]:
+        notes.append(f"What {', '.join(unknown)} was trained on is not known, since it came from an endpoint.")
+    return notes
+
+
+def overall(
+    tasks: Mapping[str, TaskRow], base: str, other: str, comparisons: int = 1, differing: Sequence[Difference] = ()
+) -> Comparison:
     """How `other` does against `base` over all tasks. The p-value is corrected for the number of `comparisons`."""
-    signs = {name: 1 if task["maximize"] else -1 for name, task in tasks.items()}
 
     def seeds(label: str, names: Sequence[str]) -> list[Seeds]:
-        """Negated where lower is better, so that more is always better."""
-        return [[signs[name] * value for value in tasks[name]["runs"][label]["values"]] for name in names]
+        """Each task's best values, negated where lower is better."""
+        return [[tasks[name].sign * value for value in tasks[name].runs[label].values] for name in names]
 
-    def aggregate(names: Sequence[str], gain: Any, average: Any) -> dict[str, Any] | None:
-        return asdict(intervals.over_tasks(seeds(base, names), seeds(other, names), gain, average)) if names else None
+    def gain_over(
+        names: Sequence[str], gain: Callable[[Floats, Floats], Floats], average: Callable[..., Floats]
+    ) -> Estimate:
+        return intervals.over_tasks(seeds(base, names), seeds(other, names), gain, average)
 
     # A relative gain means nothing where the base is, or may be, 0.
     relative = [
         name
         for name, task in tasks.items()
-        if name not in _NOT_IN_MEAN_GAIN and abs(np.sign(task["runs"][base]["values"]).mean()) == 1
+        if name not in _NOT_IN_MEAN_GAIN and abs(np.sign(task.runs[base].values).mean()) == 1
     ]
-    rooms = {name: room for name, task in tasks.items() if (room := _room(task, signs[name])) > 0}
+    rooms = {name: room for name, task in tasks.items() if (room := _room_to_improve(task)) > 0}
     scale = np.array(list(rooms.values()))
-    everything = seeds(base, list(tasks)), seeds(other, list(tasks))
-    chance = intervals.probability_of_improvement(*everything)
-    p_value = min(intervals.p_value(*everything) * comparisons, 1.0)
-    single_seed = min(len(values) for model in everything for values in model) < 2
-    return {
-        "base": base,
-        "other": other,
-        "mean_gain": aggregate(relative, relative_gain, np.mean),
-        "median_gain": aggregate(relative, relative_gain, np.median),
-        "normalised_gain": aggregate(list(rooms), lambda old, new: (new - old) / scale, interquartile_mean),
-        "probability_of_improvement": asdict(chance),
-        "gains": {name: aggregate([name], relative_gain, np.mean) for name in relative},
-        "without_relative_gain": [name for name in tasks if name not in relative],
-        "p_value": p_value,
-        "distinguishable": p_value < _SIGNIFICANCE,
-        "verdict": _verdict(base, other, chance, p_value, single_seed),
-    }
+    normalised = gain_over(list(rooms), lambda old, new: (new - old) / scale, interquartile_mean) if rooms else None
+
+    base_seeds, other_seeds = seeds(base, list(tasks)), seeds(other, list(tasks))
+    margins = [math.inf if task.tie_margin is None else task.tie_margin for task in tasks.values()]
+    chance = intervals.probability_of_improvement(base_seeds, other_seeds, margins)
+    p_value = None
+    if all(difference.intended for difference in differing):
+        p_value = min(intervals.p_value(base_seeds, other_seeds, margins) * comparisons, 1.0)
+    verdict = _verdict(base, other, chance, p_value, differing)
+    if p_value is not None and min(map(len, base_seeds + other_seeds)) < 2:
+        verdict += " With a single seed, the gains have no interval."
+    return Comparison(
+        base=base,
+        other=other,
+        mean_gain=gain_over(relative, relative_gain, np.mean) if relative else None,
+        median_gain=gain_over(relative, relative_gain, np.median) if relative else None,
+        normalised_gain=normalised,
+        probability_of_improvement=chance,
+        gains={name: gain_over([name], relative_gain, np.mean) for name in relative},
+        without_relative_gain=[name for name in tasks if name not in relative],
+        differences=list(differing),
+        p_value=p_value,
+        distinguishable=None if p_value is None else p_value < _SIGNIFICANCE,
+        verdict=verdict,
+    )
 
 
 def relative_gain(base: Floats, other: Floats) -> Floats:
     return (other - base) / np.abs(base)
 
 
-def _room(task: Mapping[str, Any], sign: int) -> float:
-    """From the starting program to the best known value, or where there is none, to the best in this report."""
-    seen = [value for run in task["runs"].values() for value in run["values"]]
-    best = sign * task["best_known"] if task["best_known"] is not None else max(sign * value for value in seen)
-    return float(best - sign * task["initial"])
+def _room_to_improve(task: TaskRow) -> float:
+    """The way from the starting program to the best known value, or where there is none, to the best in the report."""
+    seen = [task.sign * value for run in task.runs.values() for value in run.values]
+    best = max(seen) if task.best_known is None else task.sign * task.best_known
+    return best - task.sign * task.initial
 
 
-def _verdict(base: str, other: str, chance: Estimate, p_value: float, single_seed: bool) -> str:
+def _verdict(base: str, other: str, chance: Estimate, p_value: float | None, differing: Sequence[Difference]) -> str:
+    named = "; ".join(map(str, differing))
+    if p_value is None:
+        terms = ",".join(difference.term for difference in differing)
+        return (
+            f"No verdict: {base} and {other} ran on unequal terms ({named}). Evaluate both on the same terms, or if "
+            f"this difference is the thing being compared, say 'compare=[{terms}]'."
+        )
     if p_value < _SIGNIFICANCE:
         finding = f"{other} is {'better' if chance.value > 0.5 else 'worse'} than {base}, by more than noise explains"
     else:
         finding = f"The difference between {other} and {base} is not distinguishable from noise"
-    return f"{finding} (p = {p_value:.2g})." + " With a single seed, the gains have no interval." * single_seed
+    if differing:
+        return f"{finding} (p = {p_value:.2g}). What is compared, for {base} and {other}, is {named}."
+    return f"{finding} (p = {p_value:.2g})."
 
 
-def _task(task: str, runs: Sequence[Evaluated]) -> dict[str, Any]:
-    values = {run.label: [search["best"] for search in run.searches(task)] for run in runs}
-    return {
-        **runs[0].tasks[task],
-        "initial": runs[0].searches(task)[0]["initial"],
-        "runs": {
-            run.label: {
-                "values": values[run.label],
-                **asdict(intervals.mean(values[run.label])),
-                "seen_in_training": run.saw(task),
-                "edits": _edits(run.searches(task)),
-            }
-            for run in runs
-        },
+def _task_row(task: str, runs: Sequence[FinishedRun], published: dict[str, float], margin: float) -> TaskRow:
+    described = runs[0].tasks[task]
+    return TaskRow(
+        maximize=described.maximize,
+        initial=runs[0].searches(task)[0].initial,
+        runs={run.label: _run_on_task(run, task) for run in runs},
+        best_known=described.best_known,
+        best_human=described.best_human,
+        domain=described.domain,
+        version=described.version,
+        third_party=described.third_party,
+        published=published,
+        tie_margin=None if margin == math.inf else margin,
+    )
+
+
+def _run_on_task(run: FinishedRun, task: str) -> RunOnTask:
+    mean = intervals.mean(run.values(task))
+    searches = run.searches(task)
+    edits = {
+        edit: {key: sum(search.edits[edit][key] for search in searches) for key in ("count", "imp")} for edit in EDITS
     }
+    return RunOnTask(run.values(task), mean.value, mean.low, mean.high, run.saw(task), edits)
 
 
-def _edits(searches: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, int]]:
-    return {
-        edit: {key: sum(search["edits"][edit][key] for search in searches) for key in ("count", "imp")}
-        for edit in EDITS
-    }
-
-
-def _operator(run: Evaluated, tasks: Sequence[str]) -> dict[str, Any]:
-    """How the model does as a mutation operator. Learning the edit format shows in `valid` alone."""
-    searches = [search for task in tasks for search in run.searches(task)]
-    if "outcomes" not in searches[0]:  # a coding agent, or a fixed policy
-        return {}
-    outcomes = sum((Counter(search["outcomes"]) for search in searches), Counter[str]())
-    attempts = max(outcomes.total(), 1)  # a policy's budget can go on the starter alone
-    valid, tokens = (outcomes.total() - outcomes["invalid"], [search["completion_tokens"] for search in searches])
-    return {
-        "shares": {name: outcomes[name] / attempts for name in ("imp", "nc", "reg", "invalid")},
-        "valid": valid / attempts,
-        "imp_among_valid": outcomes["imp"] / valid if valid else None,
-        "tokens_per_improvement": sum(tokens) / outcomes["imp"] if outcomes["imp"] and any(tokens) else None,
-    }
+def _summary(run: FinishedRun) -> RunSummary:
+    summary = RunSummary(run.label, run.model.name, run.model.answered_by, run.terms)
+    if run.results[0].outcomes is None:  # a coding agent, or a fixed policy
+        return summary
+    outcomes = sum((search.outcomes or Outcomes() for search in run.results), Outcomes())
+    attempts = max(outcomes.total, 1)  # a policy's budget can go on the starter alone
+    tokens = sum(search.completion_tokens for search in run.results)
+    return replace(
+        summary,
+        shares={name: count / attempts for name, count in asdict(outcomes).items()},
+        valid=outcomes.valid / attempts,
+        imp_among_valid=outcomes.imp / outcomes.valid if outcomes.valid else None,
+        tokens_per_improvement=tokens / outcomes.imp if outcomes.imp and tokens else None,
+    )

@@ -1,4 +1,4 @@
-"""Finished evaluations, and the check that they can be compared."""
+"""Reads finished evaluations for a report."""
 
 import difflib
 import json
@@ -10,126 +10,104 @@ from pathlib import Path
 from typing import Any
 
 from eft.errors import UserError
-from eft.runs import read_json, read_manifest
-from eft.search.journal import RESULTS, TRANSITIONS
-from eft.tasks.task import Evaluation
+from eft.models.checkpoints import ModelDescription
+from eft.runs import read_manifest
+from eft.search.journal import TRANSITIONS
+from eft.search.results import Results, SearchResult
+from eft.search.terms import Terms, read_terms
+from eft.tasks.task import Evaluation, TaskDescription
+from eft.terminal import printable
 
-# What must be equal for two runs to be compared, by the stage that wrote them.
-_ATTEMPTS = ("iterations", "max_new_tokens")
-_BUDGETS = {"eval": _ATTEMPTS, "collect": _ATTEMPTS, "ttrl": _ATTEMPTS, "policy": ("budget",)}
-_CONDITIONS = ("temperature", "top_p", "search", "sandbox", "parents", "rollouts", "puct")
+_SEARCHING_STAGES = ("eval", "collect", "ttrl", "policy")
 _MAX_DIFF_LINES = 200
 
 
 @dataclass(frozen=True)
-class Evaluated:
+class LineageStep:
+    """One of the edits that led to a best program."""
+
+    attempt: int
+    value: float | None
+    diff: list[str]
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    """The output folder of one command that searched."""
+
     label: str
     folder: Path
     stage: str
+    in_format_1: bool
     config: Mapping[str, Any]
-    model: Mapping[str, Any]
-    tasks: Mapping[str, Mapping[str, Any]]
-    results: Sequence[dict[str, Any]]
+    terms: Terms
+    model: ModelDescription
+    tasks: Mapping[str, TaskDescription]
+    results: Sequence[SearchResult]
 
-    def searches(self, task: str) -> list[dict[str, Any]]:
-        return [result for result in self.results if result["task"] == task]
+    def searches(self, task: str) -> list[SearchResult]:
+        return [result for result in self.results if result.task == task]
+
+    def values(self, task: str) -> list[float]:
+        """Each seed's best value."""
+        return [search.best for search in self.searches(task) if search.best is not None]
 
     def saw(self, task: str) -> bool:
-        return task in (*self.model.get("tasks", ()), *self.model.get("held_out_included", ()))
+        """Whether the model was trained on the task."""
+        return task in (*(self.model.tasks or ()), *self.model.held_out_included)
 
-    def best_search(self, task: str) -> Mapping[str, Any]:
-        return (max if self.tasks[task]["maximize"] else min)(self.searches(task), key=lambda result: result["best"])
+    def best_search(self, task: str) -> SearchResult:
+        best_of = max if self.tasks[task].maximize else min
+        return best_of(self.searches(task), key=lambda result: result.best or 0.0)
 
-    def lineage(self, task: str) -> list[dict[str, Any]]:
+    def lineage(self, task: str) -> list[LineageStep]:
         """The edits that led to the best program of the best seed. Only their lines of the journal are parsed."""
         search = self.best_search(task)
-        wanted = set(search.get("lineage", ()))  # a coding agent leaves no journal
-        if not wanted:
+        wanted = set(search.lineage)
+        if not wanted:  # also for a coding agent, which leaves no journal
             return []
-        with (self.folder / task / f"seed-{search['seed']}" / TRANSITIONS).open("rb") as file:
+        with (self.folder / task / f"seed-{search.seed}" / TRANSITIONS).open("rb") as file:
             rows = [json.loads(line) for number, line in enumerate(file, 1) if number in wanted]
-        return [
-            {"attempt": row["iteration"], "value": Evaluation(row["child_metrics"]).value, "diff": _diff(row)}
-            for row in rows
-        ]
+        return [LineageStep(row["iteration"], Evaluation(row["child_metrics"]).value, _diff(row)) for row in rows]
 
 
-def load(folders: Sequence[Path], labels: Sequence[str] | None) -> list[Evaluated]:
-    if labels is not None and not len(labels) == len(set(labels)) == len(folders):
+def choose_labels(folders: Sequence[Path], labels: Sequence[str] | None) -> list[str]:
+    """The user's labels, or else the shortest ends of the paths that tell them apart."""
+    if labels is None:
+        if repeated := [folder for folder, times in Counter(folders).items() if times > 1]:
+            raise UserError(f"{repeated[0]} is named twice in runs=")
+        endings = ([str(Path(*folder.parts[-depth:])) for folder in folders] for depth in count(1))
+        labels = next(ending for ending in endings if len(set(ending)) == len(folders))
+    if not len(labels) == len(set(labels)) == len(folders):
         raise UserError("labels= needs a different name for each run")
-    runs = []
-    for folder, label in zip(folders, labels or _labels(folders), strict=True):
-        if not folder.exists():
-            raise UserError(f"{folder} does not exist")
-        manifest = read_manifest(folder)
-        if manifest is None or manifest["stage"] not in _BUDGETS:
-            raise UserError(f"{folder} is not the output of `eft eval`, `eft policy` or `eft ttrl`")
-        if not manifest["finished"]:
-            raise UserError(f"{folder} is unfinished; run its `eft {manifest['stage']}` command again")
-        saved = read_json(folder / RESULTS)
-        parts = manifest["stage"], manifest["config"], saved["model"], saved["tasks"], saved["results"]
-        runs.append(Evaluated(label, folder, *parts))
-    return runs
+    return [printable(label) for label in labels]
 
 
-def comparable_tasks(runs: Sequence[Evaluated]) -> tuple[list[str], list[str]]:
-    """The tasks that all runs have, and notes on how else the runs differ. Unequal terms are refused."""
-    base, *others = runs
-    tasks = [task for task in base.tasks if all(task in run.tasks for run in others)]
-    if not tasks:
-        raise UserError("the runs have no task in common")
-    notes = []
-    for run in others:
-        pair = f"{base.label} and {run.label}"
-        if _BUDGETS[run.stage] != _BUDGETS[base.stage]:
-            raise UserError(f"{pair} come from `eft {base.stage}` and `eft {run.stage}`, whose budgets differ in kind")
-        for key in _BUDGETS[base.stage]:
-            if run.config[key] != base.config[key]:
-                raise UserError(f"{pair} had unequal budgets: {key}={base.config[key]} and {run.config[key]}")
-        for task in tasks:
-            if run.tasks[task]["version"] != base.tasks[task]["version"]:
-                raise UserError(f"{pair} ran different versions of {task}; evaluate both on the same one")
-        if differing := [key for key in _CONDITIONS if run.config.get(key) != base.config.get(key)]:
-            notes.append(f"{pair} differ in {', '.join(differing)} as well as in the model.")
-    if left_out := sorted({task for run in runs for task in run.tasks} - set(tasks)):
-        notes.append(f"Left out, since not every run has them: {', '.join(left_out)}.")
-    return tasks, notes
-
-
-def fill_in_failures(runs: Sequence[Evaluated], tasks: Sequence[str]) -> list[str]:
-    """A policy that failed has no score. Leaving it out would flatter its run, so it counts as the task's worst."""
-    warnings = []
-    for task in tasks:
-        searches = [(run, search) for run in runs for search in run.searches(task)]
-        values = [search.get(key) for _, search in searches for key in ("best", "initial", "random")]
-        for run, search in searches:
-            if search["best"] is None:
-                search["best"] = min(value for value in values if value is not None)
-                warnings.append(
-                    f"{run.label} has no score on {task}, seed {search['seed']}; it counts as the worst there."
-                )
-    return warnings
-
-
-def share_noisy_starts(runs: Sequence[Evaluated], tasks: Sequence[str]) -> None:
-    """Give one value to all the searches that did not beat a noisy start, since they ended with one program."""
-    for task in tasks:
-        searches = [search for run in runs for search in run.searches(task)]
-        unimproved = [search for search in searches if search["best"] == search["initial"]]
-        for search in unimproved:
-            search["best"] = searches[0]["initial"]
-
-
-def _labels(folders: Sequence[Path]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
-    if repeated := [folder for folder, times in Counter(folders).items() if times > 1]:
-        raise UserError(f"{repeated[0]} is named twice in runs=")
-    endings = ([str(Path(*folder.parts[-depth:])) for folder in folders] for depth in count(1))
-    return next(labels for labels in endings if len(set(labels)) == len(folders))
+def load_run(folder: Path, label: str) -> FinishedRun:
+    if not folder.exists():
+        raise UserError(f"{folder} does not exist")
+    manifest = read_manifest(folder)
+    if manifest is None or manifest["stage"] not in _SEARCHING_STAGES:
+        raise UserError(f"{folder} is not the output of `eft eval`, `eft policy` or `eft ttrl`")
+    if not manifest["finished"]:
+        raise UserError(f"{folder} is unfinished; run its `eft {manifest['stage']}` command again")
+    saved = Results.read(folder)
+    return FinishedRun(
+        label=label,
+        folder=folder,
+        stage=manifest["stage"],
+        in_format_1=manifest["format"] == 1,
+        config=manifest["config"],
+        terms=read_terms(folder),
+        model=saved.model,
+        tasks=saved.tasks,
+        results=saved.results,
+    )
 
 
 def _diff(row: Mapping[str, Any]) -> list[str]:
     parent, child = row["parent_code"].split("\n"), row["child_code"].split("\n")
     lines = list(difflib.unified_diff(parent, child, lineterm="", n=2))[2:]
-    hidden = len(lines) - _MAX_DIFF_LINES
-    return lines[:_MAX_DIFF_LINES] + ([f"… and {hidden} more lines"] if hidden > 0 else [])
+    if len(lines) > _MAX_DIFF_LINES:
+        return [*lines[:_MAX_DIFF_LINES], f"… and {len(lines) - _MAX_DIFF_LINES} more lines"]
+    return lines

@@ -69,12 +69,16 @@ def over_tasks(
     return Estimate(centre, centre - half, centre + half)
 
 
-def probability_of_improvement(base: Sequence[Seeds], other: Sequence[Seeds]) -> Estimate:
+def probability_of_improvement(base: Sequence[Seeds], other: Sequence[Seeds], margins: Sequence[float]) -> Estimate:
     """The chance that a run of `other` beats a run of `base` on a random task; a tie counts half.
+
+    Values that are within their task's margin of each other tie.
 
     Newcombe's score interval, which does not collapse when every seed of one model beats every seed of the other.
     """
-    centre = float(np.mean([_wins(np.array(b), np.array(o)) for b, o in zip(base, other, strict=True)]))
+    centre = float(
+        np.mean([_wins(np.array(b), np.array(o), tie) for b, o, tie in zip(base, other, margins, strict=True)])
+    )
     n, m = (np.array([len(seeds) for seeds in model])[:, None] for model in (base, other))
     p = np.linspace(0, 1, 2001)
     variance = p * (1 - p) * (1 + ((n + m) / 2 - 1) * ((1 - p) / (2 - p) + p / (1 + p))) / (n * m)
@@ -82,19 +86,24 @@ def probability_of_improvement(base: Sequence[Seeds], other: Sequence[Seeds]) ->
     return Estimate(centre, float(plausible.min(initial=centre)), float(plausible.max(initial=centre)))
 
 
-def p_value(base: Sequence[Seeds], other: Sequence[Seeds]) -> float:
-    """Two-sided, of the probability of improvement, by shuffling the models' seeds within each task.
+def p_value(base: Sequence[Seeds], other: Sequence[Seeds], margins: Sequence[float]) -> float:
+    """A two-sided test of the probability of improvement, by shuffling the models' seeds within each task.
 
     It assumes nothing about the scores' distribution, so ties, outliers and single seeds are all safe.
     """
-    random, observed, shuffled = np.random.default_rng(0), 0.0, np.zeros(_PERMUTATIONS)
-    for b, o in zip(base, other, strict=True):
+    random = np.random.default_rng(0)
+    observed = 0.0
+    shuffled = np.zeros(_PERMUTATIONS)
+    for b, o, tie in zip(base, other, margins, strict=True):
         pooled = np.concatenate([b, o])
         orders = random.permuted(np.tile(pooled, (_PERMUTATIONS, 1)), axis=1)
-        observed += _wins(pooled[: len(b)], pooled[len(b) :]) - 0.5
-        shuffled += _wins(orders[:, : len(b)], orders[:, len(b) :]) - 0.5
+        observed += _wins(pooled[: len(b)], pooled[len(b) :], tie) - 0.5
+        shuffled += _wins(orders[:, : len(b)], orders[:, len(b) :], tie) - 0.5
     return float((1 + (np.abs(shuffled) >= abs(observed) - 1e-9).sum()) / (1 + _PERMUTATIONS))
 
 
-def _wins(base: Floats, other: Floats) -> Any:
-    return (np.sign(other[..., :, None] - base[..., None, :]).mean(axis=(-2, -1)) + 1) / 2
+def _wins(base: Floats, other: Floats, tie: float) -> Any:
+    """The share of all pairs of seeds in which `other` wins. The last axis of each has the seeds."""
+    leads = other[..., :, None] - base[..., None, :]
+    results = np.where(np.abs(leads) > tie, np.sign(leads), 0)
+    return (results.mean(axis=(-2, -1)) + 1) / 2

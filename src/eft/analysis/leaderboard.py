@@ -1,11 +1,12 @@
 """Policy runs beside the published agents, the random policy and the starter policy."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean, median
-from typing import Any
 
-from eft.analysis.evaluations import Evaluated
+from eft.analysis.evaluations import FinishedRun
+from eft.analysis.report_data import Allocation, Leaderboard, LeaderboardRow
 from eft.tasks.gym.environments import published
 
 Means = Mapping[str, Mapping[str, float | None]]  # by agent and task; None where a policy failed
@@ -26,37 +27,41 @@ def rank_scores(means: Means) -> dict[str, float]:
     }
 
 
-def leaderboard(runs: Sequence[Evaluated], tasks: Sequence[str]) -> dict[str, Any]:
-    """Where the report has tasks of Core16 it ranks on those alone, since the published agents have no others."""
+def leaderboard(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> Leaderboard:
+    """Rank the agents. If the report has tasks of Core16, it is on those alone: the published agents have no others."""
     ranked = [task for task in tasks if published(task)] or list(tasks)
-    means: dict[str, dict[str, float | None]] = {}
+    means: dict[str, dict[str, float | None]] = defaultdict(dict)
+    on_the_papers: dict[str, dict[str, float | None]] = defaultdict(dict)
     for task in ranked:
+        for name, mean in published(task).items():
+            if name != "random":
+                means[f"{name} (published)"][task] = mean
         first = runs[0].searches(task)[0]
-        entrants: dict[str, float | None] = {f"{name} (published)": mean for name, mean in published(task).items()}
-        entrants.pop("random (published)", None)
-        entrants |= {"random policy": first["random"], "starter policy": first["initial"]}
+        means["random policy"][task] = first.random
+        means["starter policy"][task] = first.initial
         for run in runs:
-            values = [search["held_out_mean"] for search in run.searches(task)]
-            entrants[run.label] = None if None in values else fmean(values)
-        for name, mean in entrants.items():
-            means.setdefault(name, {})[task] = mean
+            searches = run.searches(task)
+            means[run.label][task] = _mean([None if search.error else search.best for search in searches])
+            if any(search.secret_returns for search in run.results):
+                on_the_papers[run.label][task] = _mean([search.held_out_mean for search in searches])
     scores = rank_scores(means)
     order = sorted(scores, key=scores.__getitem__, reverse=True)
-    return {
-        "tasks": ranked,
-        "rows": [{"agent": name, "rank_score": scores[name], "means": means[name]} for name in order],
-    }
+    return Leaderboard(ranked, [LeaderboardRow(name, scores[name], means[name]) for name in order], dict(on_the_papers))
 
 
-def allocation(run: Evaluated, tasks: Sequence[str]) -> dict[str, Any]:
-    """How a run spent its episodes."""
-    searches = [search for task in tasks for search in run.searches(task)]
-    submissions = [each for search in searches for each in search["submissions"]]
-    sizes = [each["episodes"] for each in submissions] or [0]
-    return {
-        "spent": fmean(search["episodes"] for search in searches),
-        "submissions": len(submissions) / len(searches),
-        "episodes_per_submission": [min(sizes), median(sizes), max(sizes)],
-        "lost_to_failures": sum(each["episodes"] for each in submissions if each["training_mean"] is None)
-        / len(searches),
-    }
+def _mean(values: Sequence[float | None]) -> float | None:
+    """The mean over seeds, or None if the policy failed on any."""
+    scored = [value for value in values if value is not None]
+    return fmean(scored) if len(scored) == len(values) else None
+
+
+def allocation(run: FinishedRun) -> Allocation:
+    submissions = [each for search in run.results for each in search.submissions]
+    sizes = [each.episodes for each in submissions] or [0]
+    lost = sum(each.episodes for each in submissions if each.training_mean is None)
+    return Allocation(
+        spent=fmean(search.episodes or 0 for search in run.results),
+        submissions=len(submissions) / len(run.results),
+        episodes_per_submission=(min(sizes), median(sizes), max(sizes)),
+        lost_to_failures=lost / len(run.results),
+    )

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from hydra import compose, initialize_config_dir
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -16,15 +16,19 @@ from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, ValidationError
 from yaml import YAMLError
 
+from eft.config import Settings
 from eft.errors import UserError, first_line
+from eft.identity import is_under
 from eft.paths import RECIPE
 
-Config = TypeVar("Config", bound=BaseModel)
+Config = TypeVar("Config", bound=Settings)
+
+_TEXT_ONLY = ({str}, {Path}, {str, Path})
 
 
 def load_config(stage: str, schema: type[Config], overrides: Sequence[str]) -> Config:
     try:
-        return schema.model_validate(_compose(stage, overrides))
+        config = schema.model_validate(_compose(stage, [_quoted(override, schema) for override in overrides]))
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(map(str, problem["loc"]))
@@ -35,6 +39,15 @@ def load_config(stage: str, schema: type[Config], overrides: Sequence[str]) -> C
         if problem["type"] == "extra_forbidden":
             reason = "unknown key"
         raise UserError(f"{key}={problem['input']}: {reason}" if key and not about_a_group else reason) from None
+    for key in map(_key, overrides):
+        for group, reason in config.without_effect().items():
+            if is_under(key, [group]):
+                raise UserError(f"{key} has no effect here; {reason}")
+    return config
+
+
+def _key(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
 def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:
@@ -42,7 +55,7 @@ def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:
     with initialize_config_dir(str(RECIPE / "conf"), version_base="1.3"):
         try:
             own = [f"hydra.searchpath=[{_quote(f'file://{folder}')}]" for folder in _conf_folders()[1:]]
-            config = compose(stage, [*own, *map(_quoted, overrides)])
+            config = compose(stage, [*own, *overrides])
             if missing := OmegaConf.missing_keys(config):
                 raise UserError(f"set {' and '.join(f'{key}=' for key in sorted(missing))}; see `eft {stage} --help`")
             values = OmegaConf.to_container(config, resolve=True)
@@ -74,20 +87,50 @@ def _unknown_key(stage: str, key: str) -> str:
     return f"unknown key {key!r}; see `eft {stage} --help`"
 
 
-def _quoted(override: str) -> str:
-    """Quote what Hydra's grammar refuses in a bare value, such as a path with brackets or accents."""
+def _quoted(override: str, schema: type[BaseModel]) -> str:
+    """Quote what Hydra would refuse, such as a path with accents, or misread, such as a folder named 1e3."""
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
         raise UserError(f"expected key=value, got {override!r}")
     try:
-        if not OverridesParser.create().parse_override(override).is_sweep_override():
+        parsed = OverridesParser.create().parse_override(override)
+        misread = _has_number(parsed.value()) and _leaf_types(schema, _key(key).split(".")) in _TEXT_ONLY
+        if not (parsed.is_sweep_override() or misread):
             return override
     except HydraException:
         pass
-    if not (value.startswith("[") and value.endswith("]")):
+    if not value.startswith(("[", "{")) or not value.endswith(("]", "}")):
         return f"{key}={_quote(value)}"
     item = r"(\s*\w+:)?([^][{},]*[^][{},\s])" if "{" in value else r"()([^][,]*[^][,\s])"
-    return f"{key}={re.sub(item, lambda match: (match[1] or '') + _quote(match[2]), value)}"
+    return f"{key}={re.sub(item, _quote_item, value)}"
+
+
+def _quote_item(match: re.Match[str]) -> str:
+    return (match[1] or "") + (match[2] if match[2].strip() == "null" else _quote(match[2]))
+
+
+def _has_number(value: object) -> bool:
+    """Whether Hydra has read a number, true or false somewhere in this value."""
+    if isinstance(value, dict | list):
+        return any(map(_has_number, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, int | float)
+
+
+def _leaf_types(annotation: Any, path: Sequence[str]) -> set[Any]:
+    """The types of the single values that a setting may hold. `path` leads from `annotation` to the setting."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = [field for name, field in annotation.model_fields.items() if not path or name == path[0]]
+        return {leaf for field in fields for leaf in _leaf_types(field.annotation, path[1:])}
+    if origin is dict:
+        return _leaf_types(arguments[1], path[1:])
+    if origin is Annotated:
+        return _leaf_types(arguments[0], path)
+    if origin is Literal:
+        return set(map(type, arguments))
+    if arguments:
+        return {leaf for argument in arguments for leaf in _leaf_types(argument, path)}
+    return set() if annotation is type(None) else {annotation}
 
 
 def _quote(text: str) -> str:
@@ -100,7 +143,8 @@ def _conf_folders() -> list[Path]:
     own = Path(os.environ.get("EFT_CONF") or "conf").expanduser().resolve()
     if os.environ.get("EFT_CONF") and not own.is_dir():
         raise UserError(f"$EFT_CONF is {own}, which is not a folder")
-    return list(dict.fromkeys([RECIPE / "conf", *[own] * own.is_dir()]))
+    ours = RECIPE / "conf"
+    return [ours, own] if own.is_dir() and own != ours else [ours]
 
 
 def choices(group: str) -> list[str]:

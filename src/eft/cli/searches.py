@@ -1,55 +1,158 @@
-"""Chooses who writes the children, and runs the searches of `eft collect` and `eft eval` with it."""
+"""What the commands that search have in common: settling their terms, checking them, and choosing the mutator."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import asyncio
+import os
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from eft.config import Searching
-from eft.llm import vllm
+from eft.config import Endpoint, Limits, Searching, TestTimeRL
+from eft.errors import UserError
 from eft.llm.mutator import Mutator
 from eft.llm.scripted import ScriptedMutator
 from eft.llm.servers import open_server
-from eft.models.checkpoints import PROVENANCE, describe_weights
+from eft.migration import as_in_format_1
+from eft.models.checkpoints import PROVENANCE, ModelDescription, Provenance
+from eft.models.thinking import resolve_thinking, template_of
+from eft.paths import gpu_count
+from eft.runs import NOTHING_UPCOMING, Upcoming, began_in_format_1, is_finished, read_manifest
 from eft.sandbox.client import Sandbox
 from eft.search.cost import estimate
-from eft.search.runner import search_all, with_results
-from eft.tasks.suites import resolve
+from eft.search.results import Results
+from eft.search.runner import SearchPlan, require_valid_starts, search_all
+from eft.search.terms import read_terms
+from eft.tasks.suites import resolve, resolve_one
+from eft.tasks.task import Task
 from eft.terminal import say
 
+_started_well: set[tuple[str, Limits]] = set()  # task versions, which a pipeline's evaluations have in common
 
-def search(stage: str, config: Searching) -> list[dict[str, Any]]:
-    """One result per task and seed; none in a dry run."""
-    tasks = resolve(config.tasks, config)
+
+def plan_search(stage: str, config: Searching | TestTimeRL, upcoming: Upcoming = NOTHING_UPCOMING) -> SearchPlan:
+    """Resolve the tasks, the model and the thinking mode. A dry run, which reads no weights, gets no model."""
+    from_format_1 = began_in_format_1(config.out)
+    if from_format_1:
+        config = as_in_format_1(config)
+    weights: str | None
+    if isinstance(config, TestTimeRL):
+        tasks = [resolve_one(config.task, config)]
+        weights = config.model.weights
+    else:
+        tasks = resolve(config.tasks, config)
+        weights = config.weights or _folder_behind(config.endpoint)
+    if config.dry_run or upcoming.includes(weights):
+        return SearchPlan(stage, config, tasks, None, None, unsettled=("thinking",))
+    template = template_of(weights) if weights else None
+    asked = config.thinking
+    if template and asked is not None and resolve_thinking(template, asked) != asked and not from_format_1:
+        raise UserError(f"thinking={str(asked).lower()} has no effect: the chat template of {weights} has no such mode")
+    model = ModelDescription.of(weights) if weights else ModelDescription(config.endpoint.model or "scripted mutator")
+    plan = SearchPlan(stage, config, tasks, model, weights)
+    if isinstance(config, TestTimeRL) or config.thinking_like is None or asked is not None:
+        return plan
+    if upcoming.includes(config.thinking_like):
+        return replace(plan, unsettled=("thinking",))
+    mode = _thinking_mode_of(config.thinking_like)
+    if template and resolve_thinking(template, mode) == resolve_thinking(template, None):
+        return plan
+    return replace(plan, config=config.model_copy(update={"thinking": mode}))
+
+
+def _folder_behind(endpoint: Endpoint) -> str | None:
+    """vLLM names a model by its folder, so one of ours is known by its name."""
+    return endpoint.model if endpoint.model and Path(endpoint.model, PROVENANCE).is_file() else None
+
+
+def _thinking_mode_of(folder: Path) -> bool:
+    """The mode that a checkpoint was trained in, that most prepared samples have, or that an evaluation ran in."""
+    if provenance := Provenance.read(folder):
+        return provenance.thinking
+    manifest = read_manifest(folder) or {}
+    if manifest.get("stage") == "prepare":
+        from eft.data.prepared import Prepared  # it imports Arrow
+
+        return Prepared.open(folder).mostly_thinking()
+    if manifest.get("stage") in ("eval", "collect", "policy", "ttrl") and manifest["finished"]:
+        return bool(read_terms(folder).get("thinking"))
+    raise UserError(f"thinking_like={folder} is not a checkpoint of ours, prepared data or a finished evaluation")
+
+
+def check_search(plan: SearchPlan) -> bool:
+    """Whether the searches have finished. If not, raise now whatever would stop them from starting."""
+    config = plan.config
+    if is_finished(config.out, plan.identity) and plan.model and not plan.unsettled:
+        _confirm_the_served_model(config)
+        return True
+
+    async def try_out() -> None:
+        if config.endpoint.url:
+            await _ask_the_endpoint(config)
+        tasks = [task for task in plan.tasks if (task.version, config.sandbox) not in _started_well]
+        if tasks:
+            await _try_starting_programs(tasks, config.sandbox)
+
+    asyncio.run(try_out())
+    return False
+
+
+async def _try_starting_programs(tasks: Sequence[Task], limits: Limits) -> None:
+    async with Sandbox(limits) as sandbox:
+        require_valid_starts(tasks, await asyncio.gather(*(task.evaluate(task.program, sandbox) for task in tasks)))
+    _started_well.update((task.version, limits) for task in tasks)
+
+
+async def _ask_the_endpoint(config: Searching | TestTimeRL) -> None:
+    """Raise unless it answers, with the model that has answered for this folder so far."""
+    from eft.llm.connection import connect
+    from eft.llm.served_model import ServerRecord, ask_which_model
+
+    async with connect(config.endpoint, os.environ.get(config.endpoint.key_env, "")) as server:
+        ServerRecord(config.out, await ask_which_model(server), config.endpoint.same_model)
+
+
+def _confirm_the_served_model(config: Searching | TestTimeRL) -> None:
+    """Finished results must not pass for those of another model that now has the name. The server may be gone."""
+    if config.endpoint.url:
+        from eft.llm.connection import Unreachable
+
+        with suppress(Unreachable):
+            asyncio.run(_ask_the_endpoint(config))
+
+
+def search(stage: str, config: Searching) -> Results | None:
+    """Run the searches of `eft collect` or `eft eval`. None in a dry run."""
+    plan = plan_search(stage, config)
     if not config.scripted:
-        say(estimate(config, tasks))
+        say(estimate(plan.config, plan.tasks))
     if config.dry_run:
-        return []
-    return with_results(stage, config, tasks, describe(config), partial(search_all, config, tasks, open_mutator))
-
-
-def describe(config: Searching) -> dict[str, Any]:
-    if config.weights:
-        return describe_weights(config.weights)
-    if config.endpoint.model and Path(config.endpoint.model, PROVENANCE).is_file():
-        return describe_weights(config.endpoint.model)  # vLLM names a model by its folder
-    return {"name": config.endpoint.model or "scripted mutator"}
+        return None
+    if (read_manifest(config.out) or {}).get("finished"):
+        _confirm_the_served_model(config)
+    assert isinstance(plan.config, Searching)
+    return plan.run(partial(search_all, plan.config, plan.tasks, open_mutator))
 
 
 @asynccontextmanager
 async def open_mutator(config: Searching, sandbox: Sandbox) -> AsyncIterator[Mutator]:
-    replicas = max(vllm.gpu_count(), 1) if config.weights else 1
+    """Whoever writes the children. Each kind is imported only if it is used, since some take seconds."""
+    replicas = max(gpu_count(), 1) if config.weights else 1
     # With auto, a card too small for the model's whole context gets the longest that fits.
     options = ["--data-parallel-size", str(replicas), "--max-model-len", "auto"]
+    mutator: Mutator
     async with open_server(config, config.weights, config.out / ".vllm.log", options, {}) as server:
         if server:
             from eft.llm.endpoint import EndpointMutator
+            from eft.llm.served_model import ask_which_model
 
-            yield EndpointMutator(config, server)
+            mutator = EndpointMutator(config, server, await ask_which_model(server))
         elif config.weights:
             from eft.llm.local import LocalMutator
 
-            yield LocalMutator(config, config.weights, sandbox)
+            mutator = LocalMutator(config, config.weights, sandbox)
         else:
-            yield ScriptedMutator()
+            mutator = ScriptedMutator()
+        if mutator.sampling and mutator.sampling.thinking:
+            say("The model thinks before it answers. A model that it is to be compared with must think too.")
+        yield mutator

@@ -1,6 +1,12 @@
-"""Runs stages as fresh processes, for `eft pipeline` and `eft sweep`."""
+"""Runs stages as fresh processes, for `eft pipeline` and `eft sweep`.
+
+Nothing is remembered here. Each stage's script has `check(config, upcoming)`, which says whether its work is
+finished, and otherwise raises whatever it can foresee would stop that work.
+"""
 
 import json
+import os
+import runpy
 import shlex
 import signal
 import subprocess
@@ -9,20 +15,22 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Self, get_type_hints
 
+from eft.cli import STAGES
+from eft.cli.compose import load_config
+from eft.data.parallel import run_all
 from eft.errors import UserError
-from eft.identity import digest
-from eft.llm.vllm import gpu_count
-from eft.paths import die_with_parent
-from eft.runs import read_manifest, write_text
+from eft.paths import RECIPE, die_with_parent, gpu_count
+from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.terminal import say
 
 TRAINING_STAGES = ("sft", "kto", "ttrl")
-_ALWAYS_RUN = ("report", "sweep")  # they print the result
 _CAN_PLAN = (*TRAINING_STAGES, "collect", "eval", "policy", "sweep")
+_READ_PREPARED_DATA = ("sft", "kto", "sweep")
 _PYTHON = (sys.executable, "-P")  # -P keeps the working folder off the import path
-_COMMAND = ".command"
-_INPUTS = ("data", "model.path", "checkpoint")  # keys that name another stage's output
+# After SIGTERM, torch's launcher would kill its ranks in 30 s. A 9B model's checkpoint is 125 GB.
+_TIME_TO_SAVE = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "3600"}
 
 
 @dataclass(frozen=True)
@@ -32,7 +40,7 @@ class Step:
     out: Path
 
     @classmethod
-    def of(cls, stage: str, overrides: Iterable[str], out: Path) -> "Step":
+    def of(cls, stage: str, overrides: Iterable[str], out: Path) -> Self:
         """Of two overrides of one key, the later wins."""
         by_key = {override.partition("=")[0].lstrip("+"): override for override in overrides}
         return cls(stage, tuple(by_key.values()), out)
@@ -44,75 +52,106 @@ class Step:
     def __str__(self) -> str:
         return shlex.join(["eft", *self.arguments])
 
-    @property
-    def settings(self) -> dict[str, str]:
-        return dict(override.partition("=")[::2] for override in self.overrides)
-
-    @property
-    def _signature(self) -> str:
-        """The command, and what its input folders were made from, so that new data at an old path is noticed."""
-        paths = [Path(self.settings[key]) for key in _INPUTS if key in self.settings]
-        made = [read_manifest(path.parent if path.name == "model" else path) or {} for path in paths]
-        return f"{self}\n{digest([[each.get('config'), each.get('inputs')] for each in made])}\n"
-
-    @property
-    def finished(self) -> bool:
-        manifest, command = read_manifest(self.out), self.out / _COMMAND
-        return bool(manifest and manifest["finished"]) and command.exists() and command.read_text() == self._signature
+    def check(self, upcoming: Upcoming) -> bool:
+        """Ask the stage whether this step is finished. It raises if the step could not run."""
+        script = runpy.run_path(str(RECIPE / STAGES[self.stage][0]))
+        config = load_config(self.stage, get_type_hints(script["main"])["config"], self.arguments[1:])
+        return bool(script["check"](config, upcoming))
 
     def run(self, accelerate: Path | None = None) -> None:
         """`accelerate` is a config file for its launcher. Without one, training uses every GPU there is."""
         launcher = []
         if self.stage in TRAINING_STAGES and (accelerate or gpu_count() > 1):
             launcher = ["-m", "accelerate.commands.launch", *(["--config_file", str(accelerate)] if accelerate else [])]
-        # A stage that outlived a killed pipeline would keep its folder locked. On SIGTERM, training saves first.
         command = [*_PYTHON, *launcher, "-m", "eft", *self.arguments]
-        if subprocess.run(command, preexec_fn=partial(die_with_parent, signal.SIGTERM)).returncode:
+        # A stage that outlived a killed pipeline would keep its folder locked. On SIGTERM, training saves first.
+        follow_us = partial(die_with_parent, signal.SIGTERM)
+        if subprocess.run(command, env=_TIME_TO_SAVE | os.environ, preexec_fn=follow_us).returncode:
             raise UserError(f"`{self}` failed; once that is mended, the same command goes on from there")
-        if read_manifest(self.out):
-            write_text(self.out / _COMMAND, self._signature)
 
 
-def run_in_order(steps: Sequence[Step], accelerate: Path | None, caveat: str = "") -> None:
-    """Skip the steps that have finished. Once one runs, those after it check for themselves what has changed."""
-    skipping = True
-    for number, step in enumerate(steps, 1):
-        always = step.stage in _ALWAYS_RUN
-        skipping = skipping and (always or step.finished)
-        say(f"\n[{number}/{len(steps)}] {step}" + " (finished)" * (skipping and not always))
-        if caveat and step is steps[-1]:
+@dataclass(frozen=True)
+class Checked:
+    step: Step
+    finished: bool
+    problem: str | None = None  # why it could not run
+
+
+def check_here(steps: Sequence[Step], upcoming: Upcoming) -> list[Checked]:
+    """Check each step, given that the unfinished ones before it will have run."""
+    checked = []
+    for step in steps:
+        try:
+            checked.append(Checked(step, step.check(upcoming)))
+        except (UserError, OSError) as error:
+            checked.append(Checked(step, False, str(error)))
+        if not checked[-1].finished:
+            upcoming = Upcoming((*upcoming.folders, step.out))
+    return checked
+
+
+def check_all(steps: Sequence[Step], upcoming: Upcoming = NOTHING_UPCOMING) -> list[Checked]:
+    """As `check_here`, but in another process, which takes torch and its hold on a GPU with it when it ends."""
+    return run_all("Checking the steps", check_here, [(steps, upcoming)], workers=1)[0]
+
+
+def refuse_problems(checked: Sequence[Checked]) -> None:
+    if blocked := [each for each in checked if each.problem]:
+        others = f" So would {len(blocked) - 1} more step(s)." if len(blocked) > 1 else ""
+        raise UserError(f"`{blocked[0].step}` would fail: {blocked[0].problem}.{others}")
+
+
+def run_in_order(checked: Sequence[Checked], accelerate: Path | None, caveat: str = "") -> None:
+    for number, each in enumerate(checked, 1):
+        _announce(number, checked)
+        if caveat and number == len(checked):
             say(caveat)  # again, beside the result
-        if always or not skipping:
-            step.run(accelerate)
+        if not each.finished:
+            each.step.run(accelerate)
+            if each.step.stage == "prepare":
+                _check_on_the_new_data([later.step for later in checked[number:] if not later.finished])
 
 
-def run_point(steps: Sequence[Step], accelerate: Path | None) -> str | None:
+def _check_on_the_new_data(steps: Sequence[Step]) -> None:
+    """Too few samples or tasks for a late step show only now, and still before any training."""
+    if readers := [step for step in steps if step.stage in _READ_PREPARED_DATA]:
+        refuse_problems(check_all(readers, Upcoming(tuple(step.out for step in steps))))
+
+
+def run_point(checked: Sequence[Checked], accelerate: Path | None) -> str | None:
     """As `run_in_order`, but a failure is returned, so that a sweep's other points go on."""
     try:
-        run_in_order(steps, accelerate)
+        run_in_order(checked, accelerate)
     except UserError as error:
         return str(error)
     return None
 
 
-def show_plan(steps: Sequence[Step]) -> None:
-    """Print each command, and its cost where the stage can tell. Training's depends on prepared data."""
-    for number, step in enumerate(steps, 1):
-        say(f"\n[{number}/{len(steps)}] {step}" + " (finished)" * step.finished)
-        if step.stage not in _CAN_PLAN or step.finished:
+def show_plan(checked: Sequence[Checked]) -> None:
+    """Print each command, and its cost where the stage can tell. Then raise if a step would fail."""
+    upcoming = Upcoming(tuple(each.step.out for each in checked if not each.finished))
+    for number, each in enumerate(checked, 1):
+        _announce(number, checked)
+        step = each.step
+        settings = dict(override.partition("=")[::2] for override in step.overrides)
+        if each.problem:
+            say(f"It would fail: {each.problem}.")
+        elif each.finished or step.stage not in _CAN_PLAN:
             continue
-        settings = step.settings
-        if "data" in settings and not read_manifest(Path(settings["data"])):
+        elif upcoming.includes(settings.get("data")):
             say("Its cost is known once its data is prepared.")
-            continue
-        # Weights that an earlier step will write have the shape of the model's own.
-        to_come = step.stage in TRAINING_STAGES and any(
-            Path(settings.get("model.path", "")).is_relative_to(earlier.out) and not earlier.finished
-            for earlier in steps
-        )
-        overrides = [*step.overrides, "dry_run=true", *["model.path=${model.base}"] * to_come]
-        if subprocess.run([*_PYTHON, "-m", "eft", *Step.of(step.stage, overrides, step.out).arguments]).returncode:
-            raise UserError(f"`{step}` cannot be planned")
+        else:
+            overrides = [*step.overrides, "dry_run=true"]
+            if step.stage in TRAINING_STAGES and upcoming.includes(settings.get("model.path")):
+                overrides.append("model.path=${model.base}")  # weights yet to be written have the same shape
+            if subprocess.run([*_PYTHON, "-m", "eft", *Step.of(step.stage, overrides, step.out).arguments]).returncode:
+                raise UserError(f"`{step}` cannot be planned")
+    refuse_problems(checked)
+
+
+def _announce(number: int, checked: Sequence[Checked]) -> None:
+    each = checked[number - 1]
+    say(f"\n[{number}/{len(checked)}] {each.step}" + (" (finished)" if each.finished else ""))
 
 
 def listed(items: Iterable[object]) -> str:

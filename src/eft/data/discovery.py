@@ -14,11 +14,13 @@ from typing import Any
 
 from pydantic import model_validator
 
-from eft.config import Settings
+from eft.config import Objective
 from eft.data import sources
 from eft.data.logs import Log
 from eft.errors import UserError
 from eft.hub import download, is_hub_id
+from eft.identity import digest, digest_files, digest_lines
+from eft.tasks.held_out import match_name
 
 _HEAD_BYTES = 1 << 16
 
@@ -30,7 +32,7 @@ _RUN_WORDS = (
 _RUN_NAME = re.compile(rf"(?:{_RUN_WORDS}|[\d\W_]|(?<=\d)t(?=\d))+", re.IGNORECASE)
 
 
-class Source(Settings):
+class Source(Objective):
     path: str
     task: str | None = None
     domain: str | None = None
@@ -55,6 +57,15 @@ class Found:
     source: Source
     log: Log
     folder_names: tuple[str, ...]  # any of them may name a held-out task
+
+    def content_hash(self) -> str:
+        """A hash of the log's files, and of all else that is taken from where they lie and how they were named."""
+        # SQLite keeps a running search's last rows in a second file.
+        files = [path for file in self.log.files for path in (file, Path(f"{file}-wal")) if path.exists()]
+        hashes = sorted(digest_lines(path) if path.suffix == ".jsonl" else digest_files([path]) for path in files)
+        held_out = [match_name(name) for name in self.folder_names]
+        described = self.source.model_dump(exclude={"path"})
+        return digest(hashes, self.log.task, self.source.name, described, str(held_out))
 
 
 @cache

@@ -4,12 +4,15 @@ import math
 from contextlib import suppress
 from dataclasses import replace
 
+from eft.edits import same_program
 from eft.prompts import SEARCH, BadReply, apply_reply, current_program, is_cut_off
 from eft.records import Reply, Transition, is_broken, objectives, score, timed_out
 
 # In the order of the funnel. A transition is counted under one reason only.
 REASONS = {
     "held_out_task": "from an evaluation task",
+    "no_prompt": "the log lacks its prompt",
+    "empty_reply": "the reply is empty",
     "no_child": "the reply gave no program",
     "no_objective": "there are several metrics, and none is named as the objective",
     "no_parent_score": "the parent has no score",
@@ -21,6 +24,8 @@ REASONS = {
     "cut_off": "the reply stops midway",
     "edit_in_reasoning": "the child came from an edit inside the reasoning",
     "same_as_prompt": "the log lacks the parent, and the child is the program that the prompt shows",
+    "comments_only": "the score changed, though only comments did",
+    "within_noise": "the change in score is no more than the task's logs show for an unchanged program",
     "duplicate": "the same prompt and reply as another",
     "other_run": "not the one run kept for its task",
     "task_cap": "over max_per_task",
@@ -32,6 +37,10 @@ def fault(transition: Transition, reply: Reply) -> str | None:
     """The reason that the transition alone gives for dropping it. `reply` is its reply, normalised."""
     parent, child = transition.parent_metrics, transition.child_metrics
     scores = score(parent), score(child)
+    if not transition.user:
+        return "no_prompt"
+    if not (reply.content or reply.reasoning):
+        return "empty_reply"
     if transition.error is not None:
         return "cut_off" if is_cut_off(reply) else "no_child"
     if any(len(objectives(metrics)) > 1 and not is_broken(metrics) for metrics in (parent, child)):
@@ -52,7 +61,14 @@ def fault(transition: Transition, reply: Reply) -> str | None:
         return "cut_off"
     if transition.parent_code is None and replace(transition, parent_code=current_program(transition.user)).unchanged:
         return "same_as_prompt"
-    return "edit_in_reasoning" if _edited_in_reasoning(transition, reply) else None
+    if _edited_in_reasoning(transition, reply):
+        return "edit_in_reasoning"
+    return "comments_only" if _only_comments_changed(transition) and transition.label() != "nc" else None
+
+
+def _only_comments_changed(transition: Transition) -> bool:
+    parent, child = transition.parent_code, transition.child_code
+    return parent is not None and child is not None and same_program(parent, child)
 
 
 def _edited_in_reasoning(transition: Transition, reply: Reply) -> bool:

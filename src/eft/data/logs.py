@@ -29,6 +29,7 @@ class Log:
     task: str  # from the folder's name, for formats that do not name it
     warnings: list[str] = field(default_factory=list)
     setting_for_prompts: str | None = None  # set by a format when it meets a child with no prompt
+    unread: set[str] = field(default_factory=set)  # the ids of programs that were saved with no prompt and no reply
 
 
 class Row(BaseModel):

@@ -15,6 +15,7 @@ from eft.identity import digest
 from eft.runs import read_json, read_manifest
 
 SUMMARY, DROPPED = "summary.json", "dropped.jsonl"
+SHARD_NUMBER = "[0-9]" * 5  # as a pattern, which leaves out any file of the user's
 DEFAULT_FOLDER = Path("outputs/data/finch")
 
 
@@ -35,7 +36,7 @@ class Prepared:
         return cls(folder, read_json(folder / SUMMARY))
 
     def files(self, stage: str, split: str) -> list[Path]:
-        files = sorted(self.folder.glob(f"{stage}/{split}-*.parquet"))
+        files = sorted(self.folder.glob(f"{stage}/{split}-{SHARD_NUMBER}.parquet"))
         expected = self.summary["samples"][stage][split]
         try:
             found = sum(pq.read_metadata(path).num_rows for path in files)
@@ -50,6 +51,11 @@ class Prepared:
     def rows(self, stage: str, split: str, batch_size: int = 64) -> Iterator[list[dict[str, Any]]]:
         for path in self.files(stage, split):
             yield from (batch.to_pylist() for batch in pq.ParquetFile(path).iter_batches(batch_size))
+
+    def mostly_thinking(self) -> bool:
+        """Whether at least half of the SFT samples have reasoning, so that a model trained on them thinks."""
+        modes = pq.read_table(self.files("sft", "train"), columns=["chat_template_kwargs"]).flatten()[0].to_pylist()
+        return bool(2 * sum(modes) >= len(modes))
 
     def dropped(self) -> Iterator[dict[str, Any]]:
         with (self.folder / DROPPED).open("rb") as file:

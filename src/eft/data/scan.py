@@ -3,18 +3,19 @@
 Only a small entry per transition stays in memory, so memory does not grow with the size of the text.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import xxhash
 
-from eft.data.discovery import Found, formats
+from eft.data.discovery import Found, Source, formats
 from eft.data.filters import fault
 from eft.data.logs import MAX_RECORD_BYTES
+from eft.data.noise import Scores
 from eft.errors import UserError
 from eft.prompts import normalise
-from eft.records import Label
-from eft.tasks.held_out import Match, match_content, match_name
+from eft.records import Label, Transition, scored_by
+from eft.tasks.held_out import Match, RunRecogniser
 
 UNKNOWN_DOMAIN = "unknown"
 
@@ -32,29 +33,36 @@ class Entry:
     label: Label
     dropped: str | None
     has_programs: bool
-    matches: tuple[Match, ...]  # held-out tasks and relatives that it shows
     spill: Path
     offset: int
     sizes: tuple[int, ...]  # bytes of the system prompt, user prompt, reasoning and answer
+    scores: Scores | None
     split: str = "train"
 
 
 @dataclass(frozen=True)
 class Scan:
     entries: list[Entry]
+    matches: dict[str, set[Match]]  # by run: the held-out tasks and relatives that it shows
     run: Path
+    content_hash: str
     warnings: list[str]
     setting_for_prompts: str | None
+    unread: set[str]  # the ids of programs that were saved with no record of how they were made
 
 
 def scan(found: Found, spill: Path, min_improvement: float, spill_labels: set[Label]) -> Scan:
-    log, source, entries = found.log, found.source, []
+    log, source = found.log, found.source
     source_name = source.name
+    content_hash = found.content_hash()  # first, so that a log that grows meanwhile is read again next time
+    entries: list[Entry] = []
+    metric_names: set[str] = set()
+    recogniser = RunRecogniser()
     with spill.open("wb") as file:
         for transition in formats()[log.format].read(log):
+            metric_names.update(transition.child_metrics)
+            transition = _scored_as_asked(transition, source)
             reply = normalise(transition.reply)
-            if not transition.user or not (reply.content or reply.reasoning):
-                continue
             parts = (transition.system, transition.user, reply.reasoning, reply.content)
             texts = [part.encode(errors="replace") for part in parts]  # a log can hold half of an emoji
             sizes = tuple(map(len, texts))
@@ -63,27 +71,60 @@ def scan(found: Found, spill: Path, min_improvement: float, spill_labels: set[La
                     f"{log.run}: {transition.id} is past the limit of {MAX_RECORD_BYTES >> 20} MB per record"
                 )
             content = xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, texts)))
+            is_whole = bool(transition.user and (reply.content or reply.reasoning))
+            # Without its prompt or its reply, a row has too little content to tell it from others.
+            known_by = content if is_whole else f"{content} {transition.run} {transition.id or len(entries)}"
             named_by_folder = transition.task == log.task
             names = (transition.task, source.task or "", *(found.folder_names if named_by_folder else ()))
-            matches = {*map(match_name, names), match_content(texts[0], texts[1])}
+            recogniser.add(transition.run, names, texts[0], texts[1])
+            label = transition.label(min_improvement)
+            dropped = fault(transition, reply)
             entry = Entry(
-                key=xxhash.xxh3_128_hexdigest(f"{transition.id} {content}".encode(errors="replace")),
-                content=content,
+                key=xxhash.xxh3_128_hexdigest(f"{transition.id} {known_by}".encode(errors="replace")),
+                content=content if is_whole else known_by,
                 id=transition.id,
                 task=source.task or transition.task,
                 run=transition.run,
                 domain=source.domain or transition.domain or UNKNOWN_DOMAIN,
                 scaffold=transition.scaffold,
                 source=source_name,
-                label=transition.label(min_improvement),
-                dropped=fault(transition, reply),
+                label=label,
+                dropped=dropped,
                 has_programs=transition.parent_code is not None and transition.child_code is not None,
-                matches=tuple(sorted(match for match in matches if match)),
                 spill=spill,
                 offset=file.tell(),
                 sizes=sizes,
+                scores=Scores.of(transition, dropped == "comments_only" or (label == "nc" and transition.unchanged)),
             )
             if entry.dropped is None and entry.label in spill_labels:
                 file.writelines(texts)
             entries.append(entry)
-    return Scan(entries, log.run, log.warnings, log.setting_for_prompts)
+    warnings = log.warnings + _about_the_objective(entries, metric_names, found)
+    return Scan(entries, recogniser.matches(), log.run, content_hash, warnings, log.setting_for_prompts, log.unread)
+
+
+def _scored_as_asked(transition: Transition, source: Source) -> Transition:
+    if source.metric is None:
+        return transition
+    maximize = source.direction == "maximize"
+    return replace(
+        transition,
+        parent_metrics=scored_by(transition.parent_metrics, source.metric, maximize),
+        child_metrics=scored_by(transition.child_metrics, source.metric, maximize),
+    )
+
+
+def _about_the_objective(entries: list[Entry], metric_names: set[str], found: Found) -> list[str]:
+    """A line that names the log's metrics, if its score is ambiguous or the user's choice is not among them."""
+    source = found.source
+    reasons = {entry.dropped for entry in entries}
+    if "no_objective" in reasons:
+        problem = "several metrics and no combined_score"
+    elif source.metric and "no_parent_score" in reasons and None not in reasons:
+        problem = f"no number named {source.metric}"
+    else:
+        return []
+    return [
+        f"{found.log.run} has {problem}, so it is left out. Its metrics are {', '.join(sorted(metric_names))}; "
+        f"choose one with 'sources=[{{path:{source.path},metric:NAME,direction:maximize}}]', or minimize"
+    ]

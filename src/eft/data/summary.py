@@ -31,6 +31,7 @@ def summarise(
         "held_out": held_out,
         "held_out_included": sorted({row["matches"] for row in held_out if row["kept"]}),
         "near_relatives": _matched(selection, held_out=False),
+        "noise": selection.noise,
         "tasks": {
             task: {
                 "domain": min(entry.domain for entry in members),

@@ -5,11 +5,12 @@ import asyncio
 import torch
 
 from eft.config import Searching
-from eft.llm.mutator import Request
+from eft.llm.mutator import Request, Sampling
 from eft.models import hardware
 from eft.models.folders import model_folder
 from eft.models.generation import Chat, Generator
 from eft.models.loading import load_model
+from eft.models.thinking import resolve_thinking, template_of
 from eft.records import Reply
 from eft.sandbox.client import Sandbox
 
@@ -21,11 +22,15 @@ class LocalMutator:
     """Waits until every search is waiting for it, so that the batches, and with them a seed's replies, repeat."""
 
     def __init__(self, config: Searching, weights: str, sandbox: Sandbox) -> None:
-        folder, dtype = model_folder(weights), torch.bfloat16 if hardware.has_fast_bf16() else torch.float32
+        hardware.require_usable_gpus()
+        folder = model_folder(weights)
+        dtype = torch.bfloat16 if hardware.has_fast_bf16() else torch.float32
         model = load_model(folder, dtype).to(hardware.device()).eval()
         self._chat, self._sandbox = Chat(folder, model, config.max_new_tokens, config.thinking), sandbox
         temperature = 1 if config.temperature is None else config.temperature
         self._generator = Generator(model, self._chat.stops, temperature, config.top_p or 1, config.generation_batch)
+        thinking = resolve_thinking(template_of(weights) or "", config.thinking)
+        self.sampling = Sampling(temperature, config.top_p or 1, thinking, context=self._chat.context)
         self._waiting: list[tuple[Request, asyncio.Future[Reply]]] = []
         self._round = asyncio.Lock()
 

@@ -1,9 +1,17 @@
 """What the search asks of whatever writes its children."""
 
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
 
 from eft.records import Reply
+
+# Told of a request that gave no reply, with the tokens that it used, or None if that is not known.
+OnWaste = Callable[[int | None], None]
+
+
+def ignore_waste(tokens: int | None) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -11,12 +19,36 @@ class Request:
     system: str
     user: str
     seed: int
-    rewrite: bool
+    rewrite: bool = False
+    on_waste: OnWaste = ignore_waste
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        return [{"role": "system", "content": self.system}, {"role": "user", "content": self.user}]
+        """A prompt quotes candidates' errors, which can hold half an emoji. No tokenizer or server takes that."""
+        texts = {"system": self.system, "user": self.user}
+        return [{"role": role, "content": text.encode(errors="replace").decode()} for role, text in texts.items()]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a model's replies are drawn, with every default resolved. None stands for a server's own choice."""
+
+    temperature: float | None
+    top_p: float | None
+    thinking: bool | None
+    top_k: int | None = 0  # no limit
+    min_p: float | None = 0
+    presence_penalty: float | None = 0
+    frequency_penalty: float | None = 0
+    repetition_penalty: float | None = 1
+    context: int | None = None  # tokens of prompt and reply together
+    other_fields: dict[str, Any] = field(default_factory=dict)  # that the user added to each request
+    answered_by: str | None = None  # the model, as a server names it in its replies
 
 
 class Mutator(Protocol):
     async def reply(self, request: Request) -> Reply: ...
+
+    @property
+    def sampling(self) -> Sampling | None:
+        """None unless it is a model."""

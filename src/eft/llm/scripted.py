@@ -13,6 +13,8 @@ _SPREAD = 0.35  # of the logarithm of the factor
 
 
 class ScriptedMutator:
+    sampling = None
+
     async def reply(self, request: Request) -> Reply:
         parent, stream = current_program(request.user) or "", random.Random(request.seed)
         numbers = list(_ASSIGNMENT.finditer(parent)) or list(re.finditer(_NUMBER, parent))

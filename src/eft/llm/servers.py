@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 from eft.config import Searching, TestTimeRL
 from eft.llm import vllm
 from eft.models.checkpoints import ADAPTER_CONFIG, TINY, locate
+from eft.paths import gpu_count
 from eft.terminal import say
 
 if TYPE_CHECKING:
-    from eft.llm.endpoint import Connection
+    from eft.llm.connection import Connection
 
 _MAX_SEQUENCES = 256
 
@@ -23,21 +24,22 @@ async def open_server(
     config: Searching | TestTimeRL, weights: str | None, log: Path, options: Sequence[str], variables: Mapping[str, str]
 ) -> AsyncIterator["Connection | None"]:
     """`log`, `options` and `variables` are for a vLLM of our own."""
-    url, model, key = config.endpoint.url, config.endpoint.model, os.environ.get(config.endpoint.key_env, "")
     endpoint = config.endpoint
+    key = os.environ.get(endpoint.key_env, "")
+    check_alive = None
     async with AsyncExitStack() as stack:
-        if weights and not url and _wants_vllm(config.serve, weights):
-            model, key = vllm.SERVED_NAME, secrets.token_hex()
-            # A reply waits its turn for as long as it takes: after a time-out it would start again from nothing.
-            endpoint = endpoint.model_copy(update={"timeout": None})
+        if weights and not endpoint.url and _wants_vllm(config.serve, weights):
+            key = secrets.token_hex()
             # Qwen3.5 does not start unless its cache has a block for every sequence, and the default is 1,024.
             options = [*options, "--max-num-seqs", str(min(endpoint.concurrency, _MAX_SEQUENCES))]
             serving = vllm.serving(locate(weights), log, options, {**variables, "VLLM_API_KEY": key})
-            url = await stack.enter_async_context(serving)
-        if url and model:
-            from eft.llm.endpoint import connect  # the client takes half a second to import
+            url, check_alive = await stack.enter_async_context(serving)
+            # A reply waits its turn for as long as it takes: after a time-out it would start again from nothing.
+            endpoint = endpoint.model_copy(update={"url": url, "model": vllm.SERVED_NAME, "timeout": None})
+        if endpoint.url:
+            from eft.llm.connection import connect  # the HTTP client takes a tenth of a second to import
 
-            yield await stack.enter_async_context(connect(endpoint, url, model, key))
+            yield await stack.enter_async_context(connect(endpoint, key, check_alive))
         else:
             yield None
 
@@ -45,7 +47,7 @@ async def open_server(
 def _wants_vllm(serve: str, weights: str) -> bool:
     if serve != "auto":
         return serve == "vllm"
-    if weights == TINY or not vllm.gpu_count() or (locate(weights) / ADAPTER_CONFIG).exists():
+    if weights == TINY or not gpu_count() or (locate(weights) / ADAPTER_CONFIG).exists():
         return False
     if not vllm.executable():
         say('Generating in this process, which is slow on a GPU. To use vLLM: pip install ".[vllm]"')

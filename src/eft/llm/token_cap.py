@@ -1,12 +1,18 @@
 """A cap on tokens that a search cannot pass."""
 
 import asyncio
+import math
+from dataclasses import replace
+from functools import partial
 
+from eft.config import Searching
 from eft.errors import UserError
-from eft.llm.mutator import Mutator, Request
+from eft.llm.mutator import Mutator, Request, Sampling
 from eft.records import Reply
+from eft.runs import append_line, recover_lines
 
 _CHAT_TEMPLATE_TOKENS = 32
+_WASTED = ".wasted_tokens.jsonl"  # a line for each request that gave no reply
 
 
 def prompt_bound(system: str, user: str) -> int:
@@ -15,35 +21,56 @@ def prompt_bound(system: str, user: str) -> int:
 
 
 class Capped:
-    """Sends a request only while the worst case of all those in flight stays within the cap."""
+    """Sends a request only while the worst case of all those in flight stays within the cap, if there is one."""
 
-    def __init__(self, mutator: Mutator, cap: int, max_new_tokens: int) -> None:
-        self._mutator, self._cap, self._max_new_tokens = mutator, cap, max_new_tokens
-        self._spent = self._reserved = 0
+    def __init__(self, mutator: Mutator, config: Searching) -> None:
+        self._mutator = mutator
+        self._cap = config.token_cap or math.inf
+        self._max_new_tokens = config.max_new_tokens
+        self._wasted = config.out / _WASTED
+        self._spent = sum(recover_lines(self._wasted))
+        self._reserved = 0
         self._changed = asyncio.Condition()
 
+    @property
+    def sampling(self) -> Sampling | None:
+        return self._mutator.sampling
+
     def charge(self, reply: Reply, prompt: int) -> None:
-        """Where the server does not count, assume the worst. `prompt` is the prompt's bound."""
-        counted = reply.prompt_tokens is not None and reply.completion_tokens is not None
-        used = (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
-        self._spent += used if counted else prompt + self._max_new_tokens
+        """Count a reply's tokens, or the worst case where the server does not. `prompt` is the prompt's bound."""
+        if reply.prompt_tokens is None or reply.completion_tokens is None:
+            self._spent += prompt + self._max_new_tokens
+        else:
+            self._spent += reply.prompt_tokens + reply.completion_tokens
 
     async def reply(self, request: Request) -> Reply:
         prompt = prompt_bound(request.system, request.user)
         worst = prompt + self._max_new_tokens
         async with self._changed:
-            await self._changed.wait_for(
-                lambda: not self._reserved or self._spent + self._reserved + worst <= self._cap
-            )
-        if self._spent + worst > self._cap:
-            raise UserError(
-                f"stopped at {self._spent:,} tokens, since one more reply could pass token_cap={self._cap}; "
-                "raise it, and the same command resumes"
-            )
+            await self._changed.wait_for(lambda: not self._reserved or self._has_room_for(worst))
+        self._stop_without_room_for(worst)
         self._reserved += worst
-        reply = await self._mutator.reply(request)
+        reply = await self._mutator.reply(replace(request, on_waste=partial(self._charge_waste, worst)))
         async with self._changed:  # nothing is awaited from here until the reply is journalled
             self._reserved -= worst
             self.charge(reply, prompt)
             self._changed.notify_all()
         return reply
+
+    def _charge_waste(self, worst: int, tokens: int | None) -> None:
+        """Count a request that gave no reply, and stop unless there is still room to send it again."""
+        tokens = worst if tokens is None else tokens
+        if tokens:
+            self._spent += tokens
+            append_line(self._wasted, str(tokens))
+        self._stop_without_room_for(0)
+
+    def _has_room_for(self, tokens: int) -> bool:
+        return bool(self._spent + self._reserved + tokens <= self._cap)
+
+    def _stop_without_room_for(self, tokens: int) -> None:
+        if not self._has_room_for(tokens):
+            raise UserError(
+                f"stopped at {self._spent:,} tokens, since one more reply could pass token_cap={self._cap}; "
+                "raise it, and the same command resumes"
+            )

@@ -8,8 +8,9 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, closing, suppress
+from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
@@ -28,16 +29,6 @@ def executable() -> str | None:
     return shutil.which("vllm", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]))
 
 
-def gpu_count() -> int:
-    if not shutil.which("nvidia-smi"):
-        return 0
-    listed = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True).stdout.count("GPU ")
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (
-        listed if visible is None else min(listed, len([name for name in visible.split(",") if name not in ("", "-1")]))
-    )
-
-
 def serve_command(folder: Path, thinking: bool | None = None) -> list[str]:
     """With `thinking`, the server splits off the reasoning. Its parser has to be told the mode, or it takes an
     answer without a think block for reasoning that was cut off."""
@@ -52,8 +43,10 @@ def serve_command(folder: Path, thinking: bool | None = None) -> list[str]:
 
 
 @asynccontextmanager
-async def serving(folder: Path, log: Path, options: Sequence[str], variables: Mapping[str, str]) -> AsyncIterator[str]:
-    """Start a server on loopback, and yield its URL. We split off the reasoning ourselves."""
+async def serving(
+    folder: Path, log: Path, options: Sequence[str], variables: Mapping[str, str]
+) -> AsyncIterator[tuple[str, Callable[[], None]]]:
+    """Start a server on loopback, and yield its URL and a function that raises if it has died."""
     if not (vllm := executable()):
         raise UserError('vLLM is not installed; pip install ".[vllm]", or set serve=local')
     with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -70,7 +63,15 @@ async def serving(folder: Path, log: Path, options: Sequence[str], variables: Ma
     log.unlink(missing_ok=True)
     with supervised(command, log, environment) as server:
         await _wait_until_healthy(server, port, log)
-        yield f"http://127.0.0.1:{port}/v1"
+        yield f"http://127.0.0.1:{port}/v1", partial(_check_alive, server, log)
+
+
+def _check_alive(server: subprocess.Popen[bytes], log: Path) -> None:
+    if server.poll() is not None:
+        raise UserError(
+            f"the vLLM that this command started has stopped ({_cause(log.read_text(errors='replace'))}); see {log}. "
+            "No attempt was spent, and the same command starts it again"
+        )
 
 
 async def _wait_until_healthy(server: subprocess.Popen[bytes], port: int, log: Path) -> None:

@@ -6,23 +6,23 @@ the model's type. Here the base's config and every tensor that was not trained k
 
 import gc
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
-from safetensors import safe_open
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
 from eft.errors import UserError
 from eft.models.chat import generation_prompt, load_tokenizer, stop_tokens
-from eft.models.checkpoints import ADAPTER_CONFIG, PROVENANCE, layers
+from eft.models.checkpoints import ADAPTER_CONFIG, PROVENANCE
 from eft.models.loading import load_model
 from eft.runs import MANIFEST, read_json, write_json, write_text
 from eft.terminal import progress
 
 _HEAD, _EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
-_NOT_COPIED = {"README.md", PROVENANCE, MANIFEST}
+_INDEX = "model.safetensors.index.json"
+_NOT_COPIED = {"README.md", PROVENANCE, MANIFEST, "config.json", _INDEX, "pytorch_model.bin.index.json"}
 _SAMPLING = {"do_sample": True, "temperature": 0.7, "top_p": 0.95}  # the paper's
 _TOLERANCE = 0.1  # of the logits' spread; merging an adapter rounds differently in bf16
 
@@ -33,42 +33,70 @@ def plain_name(name: str) -> str:
 
 
 class _Tensors:
-    """A folder's tensors by plain name, read one at a time."""
+    """A folder's tensors by plain name. They are memory-mapped, so only those in use take memory."""
 
     def __init__(self, folder: Path) -> None:
-        files: list[Any] = [safe_open(path, "pt") for path in sorted(folder.glob("*.safetensors"))]
-        self.places = {plain_name(name): (file, name) for file in files for name in file.keys()}  # noqa: SIM118
+        tensors = (pair for path in _shards(folder) for pair in _read_shard(path).items())
+        self.by_name = {plain_name(name): tensor for name, tensor in tensors}
 
     def get(self, name: str) -> torch.Tensor | None:
-        file, stored = self.places.get(name, (None, None))
-        return file.get_tensor(stored) if file else None
+        return self.by_name.get(name)
 
 
-def overlay(checkpoint: Path, base: Path, out: Path) -> None:
-    """One of the base's shards is in memory at a time."""
-    full, *adapters = layers(checkpoint)
-    trained, tied = _Tensors(full), AutoConfig.from_pretrained(full).get_text_config().tie_word_embeddings
-    if homeless := trained.places.keys() - _Tensors(base).places.keys() - ({_HEAD} if tied else set()):
-        raise UserError(f"{base} is not the base of {checkpoint}: it has no tensor {min(homeless)}")
-    if tied and any(_Tensors(adapter).get("lm_head.lora_A.weight") is not None for adapter in adapters):
-        raise UserError(
-            f"{checkpoint} adapts a head that {base} ties to its embedding, so the two cannot be merged in that "
-            "layout; serve it as an adapter, or train it with lora_head=false"
-        )
-    shards = sorted(base.glob("*.safetensors"))
+def _shards(folder: Path) -> list[Path]:
+    return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
+
+
+def _read_shard(path: Path) -> dict[str, torch.Tensor]:
+    if path.suffix == ".safetensors":
+        return dict(load_file(path))
+    return dict(torch.load(path, "cpu", weights_only=True, mmap=True))
+
+
+def overlay(parts: Sequence[Path], base: Path, out: Path) -> None:
+    """Write the base's tensors and config, with the trained ones in their places. One shard is changed at a time.
+
+    `parts` are the checkpoint's full weights, and then its adapter if it is one.
+    """
+    full, *adapters = parts
+    trained = _Tensors(full)
+    tied = AutoConfig.from_pretrained(full).get_text_config().tie_word_embeddings
+    base_names = _Tensors(base).by_name.keys()
+    head_is_optional = AutoConfig.from_pretrained(base).get_text_config().tie_word_embeddings
+    if homeless := trained.by_name.keys() - base_names - ({_HEAD} if head_is_optional else set()):
+        raise UserError(f"{base} is not the base of {parts[-1]}: it has no tensor {min(homeless)}")
+    # A head that was tied to the embedding needs a tensor of its own once it has been adapted.
+    adapts_head = any(_Tensors(adapter).get("lm_head.lora_A.weight") is not None for adapter in adapters)
+    unties = head_is_optional and (adapts_head or not tied)
+    shards = _shards(base)
+    index: dict[str, tuple[str, int]] = {}  # each tensor's file and bytes
     with progress("Exporting", len(shards)) as advance:
         for shard in shards:
-            with safe_open(shard, "pt") as file:
-                tensors, metadata = {name: file.get_tensor(name) for name in file.keys()}, file.metadata()  # noqa: SIM118
+            tensors = _read_shard(shard)
+            embedding = next((tensor for name, tensor in tensors.items() if plain_name(name) == _EMBEDDING), None)
+            if unties and embedding is not None and _HEAD not in base_names:
+                tensors[_HEAD] = embedding
             for name, old in tensors.items():
                 new = trained.get(_EMBEDDING if tied and name == _HEAD else plain_name(name))
                 if new is not None and new.shape != old.shape:
-                    raise UserError(f"{base} is not the base of {checkpoint}: {name} has another shape")
-                tensors[name] = (old if new is None else new).to(old.dtype, copy=tied and name == _HEAD)
+                    raise UserError(f"{base} is not the base of {parts[-1]}: {name} has another shape")
+                tensors[name] = (old if new is None else new).to(old.dtype, copy=name == _HEAD).contiguous()
             for adapter in adapters:
                 _merge(adapter, tensors)
-            save_file(tensors, out / shard.name, metadata)
+            file_name = f"{shard.stem.removeprefix('pytorch_')}.safetensors"
+            save_file(tensors, out / file_name, {"format": "pt"})
+            index |= {name: (file_name, tensor.nbytes) for name, tensor in tensors.items()}
             advance()
+    if len(shards) > 1 or (base / _INDEX).exists():
+        places = {name: file_name for name, (file_name, _) in index.items()}
+        size = sum(size for _, size in index.values())
+        write_json(out / _INDEX, {"metadata": {"total_size": size}, "weight_map": places})
+    shutil.copyfile(base / "config.json", out / "config.json")
+    if unties:
+        config = read_json(base / "config.json")
+        for part in (config, config.get("text_config", {})):
+            part["tie_word_embeddings"] = False
+        write_json(out / "config.json", config)
 
 
 def _merge(adapter: Path, tensors: dict[str, torch.Tensor]) -> None:
@@ -81,7 +109,7 @@ def _merge(adapter: Path, tensors: dict[str, torch.Tensor]) -> None:
 
 
 def copy_description(checkpoint: Path, base: Path, out: Path) -> None:
-    """The base's config, tokenizer and licence, with the trained template and settings that stop and sample."""
+    """The base's tokenizer and licence, with the trained template and settings that stop and sample."""
     for path in base.iterdir():
         wanted = path.suffix in (".json", ".txt", ".model") or path.name.startswith("LICENSE")
         if wanted and path.is_file() and path.name not in _NOT_COPIED and path.name[0] != ".":
@@ -95,7 +123,7 @@ def copy_description(checkpoint: Path, base: Path, out: Path) -> None:
     write_json(path, settings | _SAMPLING | {"eos_token_id": stop_tokens(tokenizer, configured)})
 
 
-def check(checkpoint: Path, out: Path) -> None:
+def check(checkpoint: Path, out: Path, under: str | None) -> None:
     """Reload the export, and compare its prompt and logits with the checkpoint's. One model is held at a time."""
     messages = [{"role": "user", "content": "Improve this program: print(2 + 2)"}]
     tokenizers = load_tokenizer(out), load_tokenizer(checkpoint)
@@ -103,13 +131,13 @@ def check(checkpoint: Path, out: Path) -> None:
     if not torch.equal(ids, trained_ids):
         raise UserError(f"the base's tokenizer differs from that of {checkpoint}")
     dtype = AutoConfig.from_pretrained(out).dtype or torch.bfloat16
-    exported, trained = (_logits(folder, dtype, ids) for folder in (out, checkpoint))
+    exported, trained = (_logits(folder, dtype, ids, under) for folder in (out, checkpoint))
     if not (exported - trained).square().mean().sqrt() <= _TOLERANCE * trained.std():
         raise UserError(f"the export does not compute what {checkpoint} does, so nothing was written")
 
 
-def _logits(folder: Path, dtype: torch.dtype, ids: torch.Tensor) -> torch.Tensor:
+def _logits(folder: Path, dtype: torch.dtype, ids: torch.Tensor, under: str | None) -> torch.Tensor:
     gc.collect()
     with torch.no_grad():
-        logits: torch.Tensor = load_model(folder, dtype, attention="sdpa")(ids).logits
+        logits: torch.Tensor = load_model(folder, dtype, attention="sdpa", under=under)(ids).logits
     return logits.float()

@@ -3,11 +3,15 @@
 import logging
 import os
 import resource
+import warnings
 from importlib import import_module
 
 import psutil
 import torch
 import torch.distributed as dist
+
+from eft.errors import UserError, first_line
+from eft.paths import gpu_count
 
 GB = 2**30
 INSTALL_KERNELS = 'pip install wheel hatchling editables && pip install --no-build-isolation -e ".[kernels]"'
@@ -45,6 +49,27 @@ def device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", "0")))
     return torch.device("cpu")
+
+
+def require_usable_gpus() -> None:
+    """Refuse to run on the CPU of a machine that has GPUs, unless the user asked for that."""
+    asked_for_the_cpu = os.environ.get("ACCELERATE_USE_CPU", "").lower() == "true"
+    if torch.cuda.is_available() or asked_for_the_cpu or not gpu_count():
+        return
+    if torch.version.cuda is None:
+        cause, remedy = "it is a build without CUDA", "install a CUDA build of torch"
+    else:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                torch.cuda.init()
+            return
+        except (RuntimeError, AssertionError) as error:
+            cause = f"it is built for CUDA {torch.version.cuda}: {first_line(error)}"
+        remedy = "update the NVIDIA driver, or install the build of torch for the CUDA version that nvidia-smi shows"
+    raise UserError(
+        f"this machine has {gpu_count()} GPU(s), which torch {torch.__version__} cannot use ({cause}); {remedy}. "
+        "To use the CPU on purpose, set CUDA_VISIBLE_DEVICES= (empty)"
+    )
 
 
 def has_fast_bf16() -> bool:

@@ -22,9 +22,14 @@ _VOCABULARY_CHUNK = 8192
 _LOGIT_RESCALING = ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier")
 
 
-def load_model(folder: Path, dtype: torch.dtype, lora: Lora | None = None, attention: str | None = None) -> Any:
-    """The text model. With `lora`, only an adapter trains: the folder's own if it is one, else a new one."""
-    base, *adapters = layers(folder)
+def load_model(
+    folder: Path, dtype: torch.dtype, lora: Lora | None = None, attention: str | None = None, under: str | None = None
+) -> Any:
+    """The text model. With `lora`, only an adapter trains: the folder's own if it is one, else a new one.
+
+    If the folder is an adapter, `under` is one more place to look for the weights that it adapts.
+    """
+    base, *adapters = layers(folder, under)
     attention = attention or hardware.attention(bf16=dtype == torch.bfloat16)
     try:
         model, found = AutoModelForCausalLM.from_pretrained(

@@ -49,6 +49,7 @@ class MemoryPlan:
     recomputed: float  # the same for a layer that is recomputed: its input
     keep_gathered: bool
     parameters: int
+    trained: int  # parameters
 
     def needed(self, tokens: int, recompute: int) -> float:
         per_token = sum(self.kept[recompute:]) + recompute * self.recomputed + _WORKING_LAYERS * max(self.kept)
@@ -82,7 +83,7 @@ def plan_memory(config: Any, layout: Layout, budget: float, capacity: float) -> 
     head_gradients = 0 if layout.lora and not layout.adapts_head else (4 + 2 * width) * head
     kept = _kept_per_token(config, layout)
     fixed += head_gradients + hardware.memory_outside_tensors()
-    return MemoryPlan(budget, fixed, kept, width * config.hidden_size, keep_gathered, total)
+    return MemoryPlan(budget, fixed, kept, width * config.hidden_size, keep_gathered, total, trained)
 
 
 def layer_types(config: Any) -> list[str]:

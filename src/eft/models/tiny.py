@@ -8,6 +8,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import Qwen3_5Config, Qwen3_5ForConditionalGeneration, Qwen3_5Tokenizer
 
+from eft.models.thinking import tiny_template
+
 _TEXT = {
     "hidden_size": 64,
     "intermediate_size": 128,
@@ -40,7 +42,7 @@ def build_tokenizer() -> Any:
     )
     tokenizer.add_tokens(["<think>", "</think>"])
     tokenizer.eos_token = "<|im_end|>"
-    tokenizer.chat_template = (files("trl") / "chat_templates" / "qwen3_5_think.jinja").read_text(encoding="utf-8")
+    tokenizer.chat_template = tiny_template()
     return tokenizer
 
 

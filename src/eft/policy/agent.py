@@ -1,18 +1,23 @@
 """A command-line coding agent, run in its workspace until the budget is spent or it exits."""
 
 import asyncio
+import json
 import math
 import os
 import shlex
 import shutil
+import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+from eft.config import PolicySearching
 from eft.errors import UserError
 from eft.policy.ledger import Ledger
 from eft.policy.server import serving
 from eft.policy.workspace import Workspace
 from eft.processes import supervised
+from eft.runs import read_manifest
 
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 10  # to read its last answer and exit
@@ -30,13 +35,18 @@ def parse_command(text: str) -> list[str]:
     return [str(Path(found).absolute()), *paths]
 
 
-async def run_agent(ledger: Ledger, command: list[str], timeout: float | None) -> None:
+async def run_agent(ledger: Ledger, command: list[str], config: PolicySearching) -> None:
     """An agent that fails is started again by the same command. One that ends well has had its turn."""
-    closed, log = ledger.folder / "closed", ledger.folder / "agent.log"
+    closed = ledger.folder / "closed"
+    log = ledger.folder / "agent.log"
     workspace = Workspace(ledger)
     if closed.exists() or not ledger.left:
         return
-    deadline = time.monotonic() + (timeout or math.inf)
+    if config.sandbox.confine:
+        hidden = [*ledger.environment.simulators, *map(str, _policy_runs(config.out.resolve()))]
+        blinkers = [sys.executable, "-P", "-m", "eft.policy.blinkers"]
+        command = [*blinkers, str(workspace.folder.resolve()), json.dumps(hidden), *command]
+    deadline = time.monotonic() + (config.agent_timeout or math.inf)
     with (
         serving(workspace) as server,
         supervised(command, log, os.environ | server.variables, workspace.folder) as agent,
@@ -50,9 +60,18 @@ async def run_agent(ledger: Ledger, command: list[str], timeout: float | None) -
         raise server.failure
     if ledger.left and (status or not ledger.submissions):
         ended = "ran out of time" if status is None else f"exited with status {status}"
+        left = f"{ledger.left} episodes left" + ("" if ledger.submissions else " and nothing submitted")
         raise UserError(
-            f"the agent {ended} on {ledger.task.name} with {ledger.left} episodes left"
-            f"{' and nothing submitted' * (not ledger.submissions)}; see {log}. "
-            "The same command starts it again"
+            f"the agent {ended} on {ledger.task.name} with {left}; see {log}. The same command starts it again"
         )
     closed.touch()
+
+
+def _policy_runs(out: Path) -> list[Path]:
+    """This command's output folder, and those of other runs of `eft policy` beside it."""
+    runs = [out]
+    for folder in out.parent.iterdir():
+        with suppress(UserError, OSError):  # someone else's
+            if folder != out and (read_manifest(folder) or {}).get("stage") == "policy":
+                runs.append(folder.resolve())
+    return runs

@@ -1,17 +1,18 @@
-"""Every environment and seed of one `eft policy` command."""
+"""Runs every environment and seed of one `eft policy` command."""
 
 import asyncio
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 from eft.config import PolicySearching
 from eft.policy.agent import parse_command, run_agent
-from eft.policy.judging import Hidden, judge
+from eft.policy.judging import HiddenEpisodes, judge
 from eft.policy.ledger import Ledger
 from eft.policy.loop import PolicyLoop
 from eft.sandbox.client import Sandbox
 from eft.search.loop import run_loops
-from eft.search.runner import OpenMutator, Results, Start
+from eft.search.results import SearchResult
+from eft.search.runner import Found, OpenMutator, Start
 from eft.tasks.gym.arena import Files
 from eft.tasks.task import Task
 from eft.terminal import progress
@@ -19,12 +20,16 @@ from eft.terminal import progress
 
 async def run_benchmark(
     config: PolicySearching, tasks: Sequence[Task], fixed: Files | None, open_mutator: OpenMutator, start: Start
-) -> Results:
-    """No hidden episode is played until every agent has ended, so there is nothing yet for one to find."""
+) -> Found:
+    """Let the agents spend their budgets, and then judge them. `fixed` is a policy to judge with no agent.
+
+    No hidden episode is played until every agent has ended, so there is nothing yet for one to find.
+    """
     async with Sandbox(config.sandbox) as sandbox:
         seeds = range(config.seeds)
         ledgers = [Ledger(task, seed, config.out, config.budget, sandbox) for task in tasks for seed in seeds]
         loops: list[PolicyLoop] = []
+        sampling = None
         start()
         if fixed is None:
             with progress("Episodes", len(ledgers) * config.budget, sum(each.spent for each in ledgers)) as advance:
@@ -36,27 +41,39 @@ async def run_benchmark(
                     async with open_mutator(config, sandbox) as mutator:
                         loops = await asyncio.gather(*(PolicyLoop.start(ledger, config) for ledger in ledgers))
                         await run_loops(loops, mutator, config, lambda _: None)  # the ledgers count the progress
-        hidden = {task.name: Hidden(task, config.out, sandbox) for task in tasks}
+                    sampling = mutator.sampling
+        hidden = {task.name: HiddenEpisodes(task, config.out, sandbox) for task in tasks}
         with progress("Judging", sum(len(ledger.submissions) + 1 for ledger in ledgers)) as advance:
-            results = await asyncio.gather(*(judge(each, hidden[each.task.name], fixed, advance) for each in ledgers))
-    return [_with_attempts(*each) for each in zip(results, ledgers, loops, strict=True)] if loops else results
+            judging = (judge(each, hidden[each.task.name], fixed, bool(config.agent), advance) for each in ledgers)
+            results = await asyncio.gather(*judging)
+    if loops:
+        results = list(map(_with_attempts, results, ledgers, loops))
+    return results, sampling
 
 
 async def _run_agents(config: PolicySearching, command: list[str], ledgers: Sequence[Ledger]) -> None:
-    """One agent's failure does not interrupt the others."""
+    """Run a few agents at a time. One's failure does not interrupt the others."""
     turns = asyncio.Semaphore(config.agents_at_once)
 
     async def take_turn(ledger: Ledger) -> None:
         async with turns:
-            await run_agent(ledger, command, config.agent_timeout)
+            await run_agent(ledger, command, config)
 
     for failure in await asyncio.gather(*map(take_turn, ledgers), return_exceptions=True):
         if failure:
             raise failure
 
 
-def _with_attempts(result: dict[str, Any], ledger: Ledger, loop: PolicyLoop) -> dict[str, Any]:
+def _with_attempts(result: SearchResult, ledger: Ledger, loop: PolicyLoop) -> SearchResult:
     """Add what only a model's search has: its outcomes, its tokens and the chosen policy's ancestors."""
-    chosen = None if result["selected"] is None else ledger.submissions[result["selected"]].attempt
+    chosen = None if result.selected is None else ledger.submissions[result.selected].attempt
     tallied = loop.tally.result()
-    return tallied | result | {"attempts": tallied["attempts"], "lineage": loop.tally.lineage(str(chosen))}
+    return replace(
+        result,
+        attempts=tallied.attempts,
+        outcomes=tallied.outcomes,
+        refused=tallied.refused,
+        prompt_tokens=tallied.prompt_tokens,
+        completion_tokens=tallied.completion_tokens,
+        lineage=loop.tally.lineage(str(chosen)),
+    )

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import openai
 import torch
 
-from eft.errors import UserError, first_line
-from eft.llm.endpoint import Connection
+from eft.errors import UserError
+from eft.llm.answers import Rejection, read_token_completion
+from eft.llm.connection import Connection
 from eft.models.generation import Completion, Prompt
 from eft.rl.learner import Learner
 
@@ -93,27 +93,24 @@ class ServedGenerator:
         body = {"model": self._adapter or self._server.model, "prompt": prompt.tokens, "max_tokens": prompt.room}
         body |= {"temperature": self._temperature, "seed": seed, "stop_token_ids": self._stops, **_PLAIN_SAMPLING}
         try:
-            async with self._server.slots:
-                response: Any = await self._server.client.post("/completions", body=body, cast_to=object)
-            (choice,) = response["choices"]
-            return row, Completion(list(choice["token_ids"]), list(choice["logprobs"]["token_logprobs"]))
-        except openai.APIError as error:
-            raise self._server.failure(error) from None
-        except (KeyError, TypeError, ValueError):
-            raise UserError(
-                f"{self._server.client.base_url} gave no token ids and log-probabilities; is it vLLM?"
-            ) from None
+            return row, await self._server.post("/completions", body, self._read_completion)
+        except Rejection as rejection:
+            raise self._server.wrong_set_up(rejection) from None
+
+    def _read_completion(self, body: bytes) -> Completion:
+        choice = read_token_completion(body)
+        if choice.token_ids is None or choice.logprobs is None:
+            raise UserError(f"{self._server.name} gave no token ids and log-probabilities; is it vLLM?")
+        return Completion(choice.token_ids, choice.logprobs.token_logprobs)
 
     async def _post(self, path: str, body: dict[str, str]) -> None:
         try:
-            await self._server.client.post(path, body=body, cast_to=str)
-        except openai.APIStatusError as error:
+            await self._server.post(path, body, bytes)
+        except Rejection as rejection:
             raise UserError(
-                f"the server refused {path} ({first_line(error)[:300]}); it needs --enable-lora, a large enough "
+                f"the server refused {path} ({rejection.words}); it needs --enable-lora, a large enough "
                 f"--max-lora-rank, VLLM_ALLOW_RUNTIME_LORA_UPDATING=True, and to be able to read {self._folder}"
             ) from None
-        except openai.APIError as error:
-            raise self._server.failure(error) from None
 
 
 def _disturb(layers: Sequence[Any], strength: float) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -13,19 +14,21 @@ from accelerate.utils import broadcast_object_list
 
 from eft.config import TestTimeRL
 from eft.errors import UserError
-from eft.llm.endpoint import Connection
+from eft.llm.connection import Connection
+from eft.llm.mutator import Sampling
 from eft.llm.servers import open_server
 from eft.models import hardware
 from eft.models.chat import load_tokenizer
 from eft.models.checkpoints import ADAPTER_CONFIG, Provenance
 from eft.models.folders import model_folder
 from eft.models.generation import Chat, Generator
+from eft.models.thinking import resolve_thinking, template_of
 from eft.paths import usable_cores
 from eft.rl.learner import Learner
 from eft.rl.learning_search import LearningSearch
 from eft.rl.served import ServedGenerator
 from eft.sandbox.client import Sandbox
-from eft.search.runner import Results, Start, initial_evaluations
+from eft.search.runner import Found, Start, initial_evaluations
 from eft.tasks.held_out import held_out_by_name
 from eft.tasks.task import Task
 from eft.terminal import progress
@@ -35,11 +38,12 @@ _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
 
 
 def join_ranks() -> Any:
+    hardware.require_usable_gpus()
     os.environ.pop("ACCELERATE_USE_DEEPSPEED", None)  # an adapter is too small to shard
     return PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
 
 
-async def discover(config: TestTimeRL, task: Task, start: Start) -> Results:
+async def discover(config: TestTimeRL, task: Task, start: Start) -> Found:
     """One result per seed. Each seed starts from a new adapter."""
     folder, results = model_folder(config.model.weights), []
     if (folder / ADAPTER_CONFIG).exists():
@@ -47,6 +51,7 @@ async def discover(config: TestTimeRL, task: Task, start: Start) -> Results:
     workers = config.sandbox.workers or max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1)
     async with Sandbox(config.sandbox.model_copy(update={"workers": workers})) as sandbox, _server(config) as server:
         learner = Learner(folder, config)
+        origin = Provenance.starting_from(folder, config.model.weights, config.model.export_name, adapter=True)
         chat = Chat(folder, learner.model, config.max_new_tokens, config.thinking, config.model.max_length)
         generator: Generator | ServedGenerator
         if server:
@@ -67,13 +72,14 @@ async def discover(config: TestTimeRL, task: Task, start: Start) -> Results:
                 await search.run(advance)
                 if hardware.rank() == 0:
                     await search.tally.measure_afresh(search.measurer)
-                    results.append(search.tally.result() | {"mean_rewards": search.mean_rewards})
+                    results.append(replace(search.tally.result(), mean_rewards=search.mean_rewards))
                     search.tally.write_best(search.folder)
                     if config.learn:
-                        _publish_adapter(search, folder)
+                        _publish_adapter(search, folder, origin)
         if isinstance(generator, ServedGenerator):
             await generator.unload()
-    return results
+    thinking = resolve_thinking(template_of(config.model.weights) or "", config.thinking)
+    return results, Sampling(config.temperature, 1, thinking, context=chat.context)
 
 
 def _server(config: TestTimeRL) -> AbstractAsyncContextManager[Connection | None]:
@@ -90,15 +96,14 @@ def _own_gpu() -> str:
     return visible.split(",")[index] if visible else str(index)
 
 
-def _publish_adapter(search: LearningSearch, base: Path) -> None:
+def _publish_adapter(search: LearningSearch, base: Path, origin: Provenance) -> None:
     """With its tokenizer and its provenance, so that an evaluation of it says what it was trained on."""
     config, task, partial = search.config, search.task.name, search.folder / ".adapter"
-    before = Provenance.of(base, config.model.weights, config.model.export_name)
     stage = {"stage": "ttrl", "samples": config.iterations, "steps": config.steps, "lora": True, "sources": []}
     stage |= {"batch_size": config.parents * config.rollouts, "learning_rate": config.learning_rate}
     search.learner.save_adapter(partial)
     search.learner.save_adapter(partial / "vllm", for_server=True)
     load_tokenizer(base).save_pretrained(partial)
-    before.after(stage, [task], filter(None, [held_out_by_name(task)])).write(partial)
+    origin.after(stage, [task], filter(None, [held_out_by_name(task)])).write(partial)
     shutil.rmtree(search.folder / "adapter", ignore_errors=True)
     partial.rename(search.folder / "adapter")

@@ -59,7 +59,8 @@ def serve(control: socket.socket, confine: bool, preload: Sequence[str], hidden:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 connection = socket.socket(fileno=descriptors[0])
                 job = replace(pickle.load(connection.makefile("rb")), channel=tuple(descriptors[1:]))
-                connection.sendall(json.dumps(vars(_supervise(job, connection))).encode())
+                outcome = json.dumps(vars(_supervise(job, connection)), ensure_ascii=False)
+                connection.sendall(outcome.encode(errors="replace"))  # an error message can hold half an emoji
                 connection.close()  # exiting takes milliseconds, which the client need not wait for
             finally:
                 os._exit(0)

@@ -4,7 +4,6 @@ import random
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from openevolve.config import DatabaseConfig, PromptConfig
 from openevolve.database import Program
@@ -13,10 +12,10 @@ from openevolve.prompt.sampler import PromptSampler
 from eft.config import Search
 from eft.identity import digest
 from eft.prompts import BadReply, apply_reply
-from eft.records import Reply, Transition
+from eft.records import REFUSED, Reply, Transition
+from eft.search.style import edit_mode, template_folder
 from eft.tasks.task import Evaluation, Task
 
-_TEMPLATES = {"openevolve": None, "short": str(Path(__file__).parent / "templates" / "short")}
 _UNUSABLE = {"length": "the reply was cut off", "prompt_too_long": "the prompt exceeds the model's context"}
 
 
@@ -53,10 +52,12 @@ class Attempts:
     def __init__(self, task: Task, settings: Search, seed: int) -> None:
         self._task, self._settings, self._seed = task, settings, seed
         self.run = f"{task.name}/seed-{seed}"
+        self._mode = edit_mode(settings, task)
+        templates = template_folder(settings, task)
         self._prompts = PromptSampler(
             PromptConfig(
                 system_message=task.statement,
-                template_dir=_TEMPLATES[settings.templates],
+                template_dir=templates and str(templates),
                 num_top_programs=settings.top_programs,
                 num_diverse_programs=settings.diverse_programs,
             )
@@ -75,7 +76,7 @@ class Attempts:
         settings = self._settings
         ranked = sorted(others, key=lambda program: program.metrics["combined_score"], reverse=True)
         shown = [program.to_dict() for program in ranked[: settings.top_programs + settings.diverse_programs]]
-        rewrite = settings.mode == "rewrite" or (settings.mode == "mixed" and iteration % 2 == 0)
+        rewrite = self._mode == "rewrite" or (self._mode == "mixed" and iteration % 2 == 0)
         with drawing_from(random.Random(f"{self._seed}:{iteration}")):
             prompt = self._prompts.build_prompt(
                 current_program=parent.code,
@@ -98,6 +99,8 @@ class Attempts:
 
     def child(self, proposal: Proposal, reply: Reply) -> tuple[str, str]:
         """Its code, and a summary of the change."""
+        if reply.finish_reason == REFUSED:
+            raise BadReply(f"the server refused the prompt: {reply.content}")
         if reply.finish_reason in _UNUSABLE:
             raise BadReply(_UNUSABLE[reply.finish_reason])
         child, changes = apply_reply(proposal.parent.code, reply.content, proposal.rewrite, self._task.language)

@@ -11,11 +11,15 @@ _PAPERS_REPLY_TOKENS = 6865
 
 
 def estimate(config: Searching | TestTimeRL, tasks: Sequence[Task]) -> str:
-    search, each = config.search, config.seeds * config.iterations
-    shown = 1 + (search.top_programs + 2 * search.diverse_programs if search.templates == "openevolve" else 0)
-    text = sum(len(task.statement) + shown * len(task.program) for task in tasks) / _CHARACTERS_PER_TOKEN
+    search = config.search
+    each = config.seeds * config.iterations
+    short = search.templates == "short"
+    programs_shown = 1 if short else 1 + search.top_programs + 2 * search.diverse_programs
+    characters = sum(len(task.statement) + programs_shown * len(task.program) for task in tasks)
     attempts = each * len(tasks)
-    prompts = each * text + attempts * _TEMPLATE_TOKENS[search.templates]
+    prompts = (
+        each * characters / _CHARACTERS_PER_TOKEN + attempts * _TEMPLATE_TOKENS["short" if short else "openevolve"]
+    )
     replies = attempts * min(config.max_new_tokens, _PAPERS_REPLY_TOKENS)
     return (
         f"{attempts:,} attempts. Estimated tokens: {prompts:,.0f} in prompts, more as the programs grow, and "

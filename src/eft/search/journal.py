@@ -1,6 +1,7 @@
 """A search's record on disk. A reply is saved as it arrives, and its transition when its turn comes."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 
 from eft.errors import UserError
@@ -8,7 +9,7 @@ from eft.llm.token_cap import prompt_bound
 from eft.records import Reply, Transition
 from eft.runs import append_line, recover_lines
 
-TRANSITIONS, RESULTS = "transitions.jsonl", "results.json"
+TRANSITIONS = "transitions.jsonl"
 
 
 class Journal:
@@ -36,3 +37,10 @@ class Journal:
 
     def close(self) -> None:
         self._pending.unlink(missing_ok=True)
+
+    def discard(self) -> None:
+        """Remove the journal, and its task's and seed's folders if nothing else is in them."""
+        self.path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.path.parent.rmdir()
+            self.path.parent.parent.rmdir()

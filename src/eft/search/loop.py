@@ -81,8 +81,6 @@ class SearchLoop:
             return self.journal.replies.pop(proposal.iteration)
         seed = self._attempts.seed(proposal.iteration)
         reply = await mutator.reply(Request(proposal.system, proposal.user, seed, proposal.rewrite))
-        if reply.finish_reason == "prompt_too_long" and proposal.iteration == 1:
-            raise UserError(f"even the first prompt of {self.task.name} exceeds the model's context; try search=short")
         reply = normalise(reply)
         self.journal.save_reply(proposal.iteration, reply, prompt_bound(proposal.system, proposal.user))
         return reply
@@ -100,11 +98,23 @@ class SearchLoop:
 
 async def run_loops(loops: Sequence[SearchLoop], mutator: Mutator, config: Searching, on_attempt: OnAttempt) -> None:
     """All at once, and together within the cap on tokens."""
-    if config.token_cap:
-        mutator = Capped(mutator, config.token_cap, config.max_new_tokens)
-        for loop in loops:
-            for reply, bound in loop.journal.paid:
-                mutator.charge(reply, bound)
+    capped = Capped(mutator, config)
+    for loop in loops:
+        for reply, bound in loop.journal.paid:
+            capped.charge(reply, bound)
     async with asyncio.TaskGroup() as group:
         for loop in loops:
-            group.create_task(loop.run(mutator, on_attempt))
+            group.create_task(loop.run(capped, on_attempt))
+    _stop_if_nothing_was_answered(loops)
+
+
+def _stop_if_nothing_was_answered(loops: Sequence[SearchLoop]) -> None:
+    """That is a wrong set-up and no result, so the refusals are not kept."""
+    refusals = [refusal for loop in loops for refusal in loop.tally.refusals]
+    if refusals and len(refusals) == sum(loop.tally.attempts for loop in loops):
+        for loop in loops:
+            loop.journal.discard()
+        raise UserError(
+            f"no prompt was answered, not even the first prompt ({refusals[0]}); if the context is too short, "
+            "give the model a longer one or try search=short"
+        )

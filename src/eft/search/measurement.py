@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median_low
 
+from eft.edits import same_program
 from eft.sandbox.client import Sandbox
 from eft.tasks.task import Evaluation, Task
 
@@ -53,6 +54,8 @@ class Measurer:
         """Evaluate a child, and say whether its score differs from its parent's by more than noise."""
         evaluations = [await self._evaluate(code)]
         noisy = self._noisy_task or parent.score_range is not None
+        if noisy and evaluations[0].error is None and parent.error is None and same_program(parent_code, code):
+            return replace(parent, feedback=evaluations[0].feedback, drawing=evaluations[0].drawing, within_noise=True)
         if evaluations[0].error is not None or not (noisy or evaluations[0].beats(parent)):
             return evaluations[0]
         if not noisy or parent.error is not None:

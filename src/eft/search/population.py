@@ -107,7 +107,9 @@ class Population:
             self._put_failures_last(program)
         with drawing_from(self._random):
             self._database.add(program, iteration=program.iteration_found, target_island=island)
-        self._database.store_artifacts(program.id, dict(evaluation.feedback))
+        # A journal of format 1 can hold half an emoji, which OpenEvolve cannot measure.
+        feedback = {name: text.encode(errors="replace").decode() for name, text in evaluation.feedback.items()}
+        self._database.store_artifacts(program.id, feedback)
 
     def _put_failures_last(self, newcomer: Program) -> None:
         """A failure's score of 0 is only low enough while every working program scores more."""

@@ -1,89 +1,111 @@
-"""Runs every task and seed at once, and writes results.json."""
+"""Runs a command's searches, every task and seed at once, and writes results.json."""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from eft.config import Searching, TestTimeRL
 from eft.errors import UserError
-from eft.llm.mutator import Mutator
+from eft.identity import Identity
+from eft.llm.mutator import Mutator, Sampling
+from eft.models.checkpoints import ModelDescription, hash_in_format_1
 from eft.records import Transition
-from eft.runs import FORMAT, open_run, read_json, write_json
+from eft.runs import open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
-from eft.search.journal import RESULTS
 from eft.search.measurement import measure_start
+from eft.search.results import Results, SearchResult
+from eft.search.style import describe_templates
+from eft.search.terms import resolve_terms
 from eft.tasks.task import Evaluation, Task
-from eft.terminal import progress
+from eft.terminal import progress, say, show_table
 
 OpenMutator = Callable[[Searching, Sandbox], AbstractAsyncContextManager[Mutator]]
-Results = list[dict[str, Any]]
 Start = Callable[[], None]  # ties the folder to the config; call it before writing anything there
-
-# Settings that cannot change a result. A restarted server may come back at another address.
-_FREE_TO_CHANGE: Any = {
-    **dict.fromkeys(("out", "generation_batch", "serve", "token_cap", "dry_run", "task_data", "upstream"), True),
-    **dict.fromkeys(("agent_timeout", "agents_at_once", "micro_batch_tokens", "recompute", "vllm_memory"), True),
-    "endpoint": {"url", "key_env", "concurrency", "timeout", "retries"},
-    "sandbox": {"workers"},
-}
+Found = tuple[list[SearchResult], Sampling | None]  # a result per task and seed, and how the replies were drawn
 
 
-def with_results(
-    stage: str,
-    config: Searching | TestTimeRL,
-    tasks: Sequence[Task],
-    model: Mapping[str, Any],
-    work: Callable[[Start], Coroutine[Any, Any, Results]],
-) -> Results:
-    """Do the `work` unless `config.out` has it already. `model` is described for reports, and guards a resume."""
-    logging.getLogger("openevolve").setLevel(logging.ERROR)
-    settings = config.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
-    inputs = {"tasks": {task.name: task.version for task in tasks}, "model": model.get("weights_hash")}
-    with open_run(config.out, stage, settings, inputs) as run:
-        if not run.finished:
-            try:
-                results = asyncio.run(work(run.start))
-            except BaseExceptionGroup as group:
-                raise _first(group) from None
-            finally:
-                run.abandon_if_empty()
-            described = {task.name: task.describe() for task in tasks}
-            write_json(config.out / RESULTS, {"format": FORMAT, "model": model, "tasks": described, "results": results})
-            run.finish()
-    return list(read_json(config.out / RESULTS)["results"])
+@dataclass(frozen=True)
+class SearchPlan:
+    """What a command that searches will do, settled before it starts."""
+
+    stage: str
+    config: Searching | TestTimeRL
+    tasks: Sequence[Task]
+    model: ModelDescription | None  # None while a pipeline has yet to train it
+    weights: str | None  # the folder or hub id that `model` describes, if any
+    unsettled: tuple[str, ...] = ()  # settings that depend on what a pipeline has yet to write
+
+    @property
+    def identity(self) -> Identity:
+        inputs: dict[str, Any] = {
+            "tasks": {task.name: task.version for task in self.tasks},
+            "prompts": {task.name: describe_templates(self.config.search, task) for task in self.tasks},
+        }
+        if self.model:
+            inputs["model"] = self.model.weights_hash
+        identity = Identity.of(self.stage, self.config, inputs, self._inputs_in_format_1)
+        return replace(identity, ignored=identity.ignored + self.unsettled)
+
+    def _inputs_in_format_1(self) -> dict[str, Any]:
+        inputs: dict[str, Any] = {"tasks": {task.name: task.version_in_format_1 for task in self.tasks}}
+        if self.model:
+            inputs["model"] = self.model.weights_hash
+            if self.weights and self.model.weights_hash:
+                inputs["model"] = hash_in_format_1(self.weights)
+        return inputs
+
+    def run(self, work: Callable[[Start], Coroutine[Any, Any, Found]]) -> Results:
+        """Do the `work`, unless the output folder has it already."""
+        assert self.model is not None
+        logging.getLogger("openevolve").setLevel(logging.ERROR)
+        out = self.config.out
+        with open_run(out, self.identity) as run:
+            if not run.finished:
+                try:
+                    found, sampling = asyncio.run(work(run.start))
+                except BaseExceptionGroup as group:
+                    raise _first(group) from None
+                finally:
+                    run.abandon_if_empty()
+                model = replace(self.model, answered_by=sampling.answered_by) if sampling else self.model
+                tasks = {task.name: task.describe() for task in self.tasks}
+                Results(model, tasks, found, resolve_terms(self.config, self.tasks, sampling)).write(out)
+                run.finish()
+        return Results.read(out)
 
 
-async def search_all(config: Searching, tasks: Sequence[Task], open_mutator: OpenMutator, start: Start) -> Results:
-    """One result per task and seed."""
+async def search_all(config: Searching, tasks: Sequence[Task], open_mutator: OpenMutator, start: Start) -> Found:
     sandbox = Sandbox(config.sandbox)
     from eft.search.loop import SearchLoop, run_loops  # OpenEvolve takes as long to import as the sandbox to start
 
-    async with sandbox, open_mutator(config, sandbox) as mutator:
-        initial = await initial_evaluations(config.out, tasks, sandbox, start)
-        seeds = range(config.seeds)
-        loops = [SearchLoop(task, seed, initial[task.name], config, sandbox) for task in tasks for seed in seeds]
-        with progress("Searching", len(loops) * config.iterations) as advance:
-            improved = 0
+    async with sandbox:
+        async with open_mutator(config, sandbox) as mutator:
+            initial = await initial_evaluations(config.out, tasks, sandbox, start)
+            seeds = range(config.seeds)
+            loops = [SearchLoop(task, seed, initial[task.name], config, sandbox) for task in tasks for seed in seeds]
+            with progress("Searching", len(loops) * config.iterations) as advance:
+                improved = 0
 
-            def count(transition: Transition) -> None:
-                nonlocal improved
-                improved += transition.outcome == "imp"
-                advance(note=f"{improved} Imp")
+                def count(transition: Transition) -> None:
+                    nonlocal improved
+                    if transition.outcome == "imp":
+                        improved += 1
+                    advance(note=f"{improved} Imp")
 
-            await run_loops(loops, mutator, config, count)
+                await run_loops(loops, mutator, config, count)
         with progress("Measuring the results", len(loops)) as advance:
 
             async def conclude(loop: SearchLoop) -> None:
                 await loop.tally.measure_afresh(loop.measurer)
+                loop.tally.write_best(loop.journal.path.parent)
                 advance()
 
             await asyncio.gather(*map(conclude, loops))
-    for loop in loops:
-        loop.tally.write_best(loop.journal.path.parent)
-    return [loop.tally.result() for loop in loops]
+    return [loop.tally.result() for loop in loops], mutator.sampling
 
 
 async def initial_evaluations(
@@ -94,13 +116,28 @@ async def initial_evaluations(
     if path.exists() and any(out.glob("*/seed-*")):
         return {name: Evaluation(**fields) for name, fields in read_json(path).items()}
     evaluations = await asyncio.gather(*(measure_start(task, sandbox) for task in tasks))
-    initial = {task.name: evaluation for task, evaluation in zip(tasks, evaluations, strict=True)}
-    for name, evaluation in initial.items():
-        if evaluation.error is not None:
-            raise UserError(f"the starting program of {name} is invalid: {evaluation.error}")
+    require_valid_starts(tasks, evaluations)
     start()
+    initial = {task.name: evaluation for task, evaluation in zip(tasks, evaluations, strict=True)}
     write_json(path, {name: vars(evaluation) for name, evaluation in initial.items()})
     return initial
+
+
+def require_valid_starts(tasks: Sequence[Task], evaluations: Sequence[Evaluation]) -> None:
+    for task, evaluation in zip(tasks, evaluations, strict=True):
+        if evaluation.error is not None:
+            raise UserError(f"the starting program of {task.name} is invalid: {evaluation.error}")
+
+
+def show_outcomes(results: Results) -> None:
+    rows = []
+    for each in results.results:
+        assert each.outcomes is not None
+        counts = (each.outcomes.imp, each.outcomes.nc, each.outcomes.reg, each.outcomes.invalid)
+        rows.append((each.task, each.seed, f"{each.initial:.6g}", f"{each.best:.6g}", *counts))
+    show_table(["task", "seed", "start", "best", "Imp", "NC", "Reg", "invalid"], rows)
+    if refused := sum(each.refused for each in results.results):
+        say(f"Of the invalid attempts, {refused} are prompts that the model never got to answer.")
 
 
 def _first(error: BaseException) -> BaseException:

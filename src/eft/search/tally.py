@@ -1,38 +1,57 @@
-"""What one search has found so far, as it goes into results.json."""
+"""What one search has found so far."""
 
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 from eft.edits import History, Shape, shape
 from eft.identity import digest
 from eft.records import Transition
 from eft.runs import write_text
 from eft.search.measurement import Measurer
+from eft.search.results import Outcomes, SearchResult
 from eft.tasks.task import SUFFIXES, Evaluation, Task
 
 
 class Tally:
+    """Counts a search's transitions as they come, and keeps its best program."""
+
     def __init__(self, task: Task, seed: int, initial: Evaluation) -> None:
-        self._task, self._seed, self._initial = task, seed, initial
-        self.best, self._best_code, self._best_id = initial, task.program, ""
+        self.best = initial
+        self.refusals: list[str] = []  # the reason for each prompt that went unanswered
+        self._task = task
+        self._seed = seed
+        self._initial = initial
+        self._start_values: list[float] | None = None
+        self._best_code = task.program
+        self._best_id = ""
         self._outcomes: Counter[str] = Counter()
-        self._tokens: Counter[str] = Counter()
+        self._prompt_tokens = 0
+        self._completion_tokens = 0
         self._curve: list[float | None] = []
         self._parents: dict[str, str] = {}
-        self._history, self._shapes = History(), dict[str, Shape]()
-        self._start_values: list[float] | None = None
+        self._history = History()
+        self._shapes: dict[str, Shape] = {}  # by the hash of a program, since parsing it is slow
+
+    @property
+    def attempts(self) -> int:
+        return len(self._curve)
 
     def add(self, transition: Transition) -> None:
-        evaluation, parent, child = Evaluation.of_child(transition), transition.parent_code, transition.child_code
+        evaluation = Evaluation.of_child(transition)
+        parent = transition.parent_code
+        child = transition.child_code
         outcome = transition.outcome
         if child is not None and evaluation.beats(self.best):
-            self.best, self._best_code, self._best_id = evaluation, child, transition.id
+            self.best = evaluation
+            self._best_code = child
+            self._best_id = transition.id
         if parent is not None and child is not None and self._task.language == "python":
             self._history.add(self._shape(parent), self._shape(child), outcome == "imp")
+        if transition.reply.refused:
+            self.refusals.append(transition.error or "")
         self._outcomes[outcome] += 1
-        self._tokens["prompt_tokens"] += transition.reply.prompt_tokens or 0
-        self._tokens["completion_tokens"] += transition.reply.completion_tokens or 0
+        self._prompt_tokens += transition.reply.prompt_tokens or 0
+        self._completion_tokens += transition.reply.completion_tokens or 0
         self._curve.append(self.best.value)
         self._parents[transition.id] = transition.parent_id or ""
 
@@ -63,21 +82,24 @@ class Tally:
     def write_best(self, folder: Path) -> None:
         write_text(folder / f"best{SUFFIXES.get(self._task.language, '.txt')}", self._best_code)
 
-    def result(self) -> dict[str, Any]:
-        return {
-            "task": self._task.name,
-            "seed": self._seed,
-            "attempts": len(self._curve),
-            "best": self.best.value,
-            "initial": self._initial.value,
-            "start_values": self._start_values,
-            "outcomes": {name: self._outcomes[name] for name in ("imp", "nc", "reg", "invalid")},
-            **self._tokens,
-            "edits": self._history.counts,
-            "curve": self._curve,
-            "lineage": self.lineage(self._best_id),
-            "drawing": self.best.drawing,
-        }
+    def result(self) -> SearchResult:
+        assert self._initial.value is not None
+        return SearchResult(
+            task=self._task.name,
+            seed=self._seed,
+            attempts=self.attempts,
+            best=self.best.value,
+            initial=self._initial.value,
+            curve=self._curve,
+            edits=self._history.counts,
+            start_values=self._start_values,
+            outcomes=Outcomes(**self._outcomes),
+            refused=len(self.refusals),
+            prompt_tokens=self._prompt_tokens,
+            completion_tokens=self._completion_tokens,
+            lineage=self.lineage(self._best_id),
+            drawing=self.best.drawing,
+        )
 
     def _shape(self, code: str) -> Shape:
         if (key := digest(code)) not in self._shapes:

@@ -15,14 +15,16 @@ import yaml
 from jinja2 import StrictUndefined, Template, TemplateError, TemplateSyntaxError
 from pydantic import AfterValidator, Field, PositiveFloat, ValidationError
 
+from eft import migration
 from eft.config import Settings
 from eft.errors import UserError, first_problem
-from eft.identity import digest, digest_files
+from eft.identity import digest, digest_files, digest_folder
 from eft.sandbox.candidate import describe
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks import cpp
 from eft.tasks.data import Data
+from eft.tasks.files import scoring_files
 from eft.tasks.task import SUFFIXES, Evaluation, Task, signed_score
 from eft.tasks.upstream import Upstream
 
@@ -73,6 +75,10 @@ class Family(Settings):
             program = self._fill(source.name, source.read_text(encoding="utf-8-sig"), variant, files)
         scorer = _Scorer(self, variant, files, upstream.helpers if upstream else {})
         rules = (self.model_dump(mode="json", exclude={"tasks", "folder", "data"}), variant.params, variant.reference)
+        own_files = {*scoring_files(self.folder), *(self.folder / name for name in self.ships)}
+        own_files.discard(self.folder / "task.yaml")  # what it says of this task is in `rules`; the others may change
+        code = digest_folder(self.folder, own_files)
+        data = digest_files(files)
         return Task(
             name=name,
             domain=self.domain,
@@ -82,7 +88,8 @@ class Family(Settings):
             maximize=self.direction == "maximize",
             best_human=variant.best_human,
             best_known=variant.best_known,
-            version=digest(rules, statement, program, digest_files(self.folder.glob("*.py")), digest_files(files))[:12],
+            version=digest(rules, statement, program, code, data, scorer.helpers)[:12],
+            version_in_format_1=digest(rules, statement, program, migration.family_code_hash(self.folder), data)[:12],
             evaluate=scorer.evaluate,
             timed=self.timed,
         )

@@ -1,6 +1,8 @@
 """Recognises evaluation tasks and their near relatives, by name and by what a prompt says."""
 
 import re
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -9,6 +11,9 @@ from typing import Any
 import yaml
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
+from eft.tasks.restated import restated_task
+
+_PROMPTS_READ_CLOSELY = 2  # of each run
 # Data sets put their source in front of a task's own id.
 _SOURCE_PREFIX = re.compile(r"^(algotune|adrs|alebench|math|alphaevolve)")
 
@@ -66,3 +71,31 @@ def _match_phrases(indexes: frozenset[int]) -> Match | None:
         if "content" in entry and all(present.intersection(group) for group in entry["content"]):
             return match
     return None
+
+
+class RunRecogniser:
+    """Finds the held-out tasks and relatives that each run of a log shows.
+
+    Every prompt is searched for names and phrases. The shortest ones, which show the statement and little more than
+    the starting program, are also read closely for a restatement.
+    """
+
+    def __init__(self) -> None:
+        self._found: dict[str, set[Match | None]] = defaultdict(set)
+        self._shortest: dict[str, list[tuple[int, bytes, bytes]]] = defaultdict(list)
+
+    def add(self, run: str, names: Iterable[str], system: bytes, user: bytes) -> None:
+        self._found[run].update(map(match_name, names), [match_content(system, user)])
+        if user:
+            shortest = self._shortest[run]
+            shortest.append((len(user), system, user))
+            shortest.sort()
+            del shortest[_PROMPTS_READ_CLOSELY:]
+
+    def matches(self) -> dict[str, set[Match]]:
+        by_run = {run: {match for match in found if match} for run, found in self._found.items()}
+        for run, prompts in self._shortest.items():
+            if not any(match.held_out for match in by_run[run]):
+                tasks = (restated_task(system.decode(), user.decode()) for _, system, user in prompts)
+                by_run[run].update(Match(task, held_out=True) for task in tasks if task)
+        return by_run

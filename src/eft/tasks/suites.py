@@ -55,7 +55,19 @@ def resolve(names: Sequence[str], sources: TaskSources) -> list[Task]:
     for task in (_build(*each, sources) if isinstance(each, tuple) else each for each in wanted):
         if tasks.setdefault(task.name, task).version != task.version:
             raise UserError(f"two different tasks are named {task.name}; rename one")
+    _refuse_settings_for_other_tasks(list(tasks.values()), sources)
     return list(tasks.values())
+
+
+def _refuse_settings_for_other_tasks(tasks: Sequence[Task], sources: TaskSources) -> None:
+    if absent := sorted(sources.upstream.keys() - {task.name for task in tasks}):
+        raise UserError(f"upstream.{absent[0]} has no effect, since that is not among the tasks")
+    # A folder that began in format 1 has metric=mean, whatever its tasks.
+    for key, value in {"python": sources.python, "metric": sources.metric != "mean" and sources.metric}.items():
+        if value and not any(task.third_party for task in tasks):
+            raise UserError(
+                f"{key}= has no effect here: it is for a third party's evaluator, and none of these tasks has one"
+            )
 
 
 def resolve_one(name: str, sources: TaskSources) -> Task:
@@ -75,7 +87,7 @@ def _find(name: str, sources: TaskSources) -> Sequence[Task | tuple[str, Family]
     if (folder / "statement.txt").is_file():
         return [_frontier_cs_problem(folder.resolve())]
     if is_upstream(folder):
-        return [third_party_task(folder, sources.python)]
+        return [third_party_task(folder, sources)]
     if environments.is_environment(name):
         return [environments.policy_task(name)]
     close = difflib.get_close_matches(name, expand([*suites(), *built_in()]) + list(suites()), n=3)

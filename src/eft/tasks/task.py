@@ -1,13 +1,17 @@
 """A task, and the evaluation of one program on it."""
 
 import math
+import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Literal
 
+from eft.errors import UserError
 from eft.records import Transition
 from eft.sandbox.client import Sandbox
 from eft.tasks.gym.arena import Environment
+from eft.terminal import printable
 
 SUFFIXES = {"python": ".py", "cpp": ".cpp"}
 
@@ -60,6 +64,19 @@ class Evaluation:
 
 
 @dataclass(frozen=True)
+class TaskDescription:
+    """The fields of a `Task` that a report needs, as results.json records them."""
+
+    domain: str
+    maximize: bool
+    best_human: float | None
+    best_known: float | None
+    version: str
+    third_party: bool
+    version_in_format_1: str | None = None  # None where `version` is that already
+
+
+@dataclass(frozen=True)
 class Task:
     name: str
     domain: str
@@ -69,12 +86,24 @@ class Task:
     maximize: bool
     best_human: float | None
     best_known: float | None
-    version: str  # a hash of everything above and of the verifier
+    version: str  # a hash of everything that its prompts and scores depend on
+    version_in_format_1: str
     evaluate: Callable[[str, Sandbox], Awaitable[Evaluation]]
     third_party: bool = False  # scored by an evaluator that is not ours
     timed: bool = False  # its score depends on speed
     environment: Environment | None = None  # for a task whose program is a policy
+    mode: Literal["diff", "rewrite"] = "diff"  # unless the search says otherwise
+    templates: Path | None = None  # likewise; prompt templates that replace OpenEvolve's
 
-    def describe(self) -> dict[str, Any]:
-        keys = ("domain", "maximize", "best_human", "best_known", "version", "third_party")
-        return {key: getattr(self, key) for key in keys}
+    def __post_init__(self) -> None:
+        """The name becomes a folder inside `out=`, and a line in tables."""
+        name = self.name
+        is_plain = printable(name) == name and not re.search(r"[/\n\t]", name) and 0 < len(name.encode()) <= 200
+        if not is_plain or name.startswith(".") or name.endswith(".json"):
+            raise UserError(
+                f"{name!r} cannot be a task's name, which must do as a folder's: no slash or control character, "
+                "no dot at the start, and no .json at the end"
+            )
+
+    def describe(self) -> TaskDescription:
+        return TaskDescription(**{each.name: getattr(self, each.name) for each in fields(TaskDescription)})

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from pydantic import TypeAdapter, ValidationError
+from trl import KTOConfig, SFTConfig
 
 from eft.config import Training
 from eft.errors import UserError, first_line
@@ -19,26 +20,21 @@ from eft.models import hardware
 from eft.paths import RECIPE
 from eft.runs import read_json
 
-# TRL settings that our trainers replace, and what to use instead.
-_REPLACED = {
-    "gradient_accumulation_steps per_device_train_batch_size": "set batch_size= and micro_batch_tokens=",
-    "gradient_checkpointing activation_checkpointing activation_offloading": "set recompute= or memory_gb=",
-    "packing padding_free truncation_mode": "samples are never packed or cut",
-    "completion_only_loss assistant_only_loss loss_type label_smoothing_factor": "the loss is fixed",
-    "precompute_ref_log_probs sync_ref_model": "reference log-probabilities are always computed first",
-    "fp16": "set trainer.bf16=",
-    "output_dir resume_from_checkpoint": "set out=; the same command resumes",
-    "deepspeed fsdp": "set zero=",
-    "seed data_seed": "set seed=",
-    "torch_compile use_liger_kernel": "set compile=",
-}
+_CONFIG_CLASSES = {"sft": SFTConfig, "kto": KTOConfig}
 
 
-def check_trainer_keys(kind: Any, settings: Mapping[str, Any]) -> None:
+def check_arguments(stage: str, config: Training) -> None:
+    """Raise whatever the machine, DeepSpeed's file or TRL's config would, without joining any ranks."""
+    hardware.require_usable_gpus()
+    check_trainer_keys(stage, config.trainer)
+    zero_config(config.zero)
+    trl_arguments(_CONFIG_CLASSES[stage], config, None, bf16=False)
+
+
+def check_trainer_keys(stage: str, settings: Mapping[str, Any]) -> None:
+    kind = _CONFIG_CLASSES[stage]
     types: dict[str, Any] = {field.name: field.type for field in fields(kind)}
     for key, value in settings.items():
-        if advice := next((advice for keys, advice in _REPLACED.items() if key in keys.split()), None):
-            raise UserError(f"trainer.{key} has no effect here; {advice}")
         if key not in types:
             raise UserError(f"unknown key 'trainer.{key}'; TRL's {kind.__name__} has no such setting")
         if value is not None and types[key] in (int, float, bool, int | None, float | None, bool | None):

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -17,23 +18,18 @@ from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.models import hardware
 from eft.models.chat import load_tokenizer, set_default_thinking
-from eft.models.checkpoints import Provenance, hash_weights, layers
+from eft.models.checkpoints import Provenance, hash_model, layers
 from eft.models.folders import model_folder
 from eft.models.loading import load_model
 from eft.models.memory import Layout, MemoryPlan, plan_memory
-from eft.runs import open_run
+from eft.runs import began_in_format_1, open_run
 from eft.training import arguments, resume, speedups
+from eft.training.preflight import identify_training
 from eft.training.samples import Samples, load_samples
 from eft.training.schedule import MICRO_BATCH_TOKENS, deal, endless_batches, longest_first, padded_size, within_budget
 
 MODEL = "model"
 _H200_BUDGET_GB = 126  # 90% of the card, for planning away from the GPUs
-
-# Settings that cannot change the result, so a run may resume with others.
-_FREE_TO_CHANGE: Any = {
-    **dict.fromkeys("out data sft_out micro_batch_tokens memory_gb recompute zero compile wandb gpus".split(), True),
-    "trainer": {"save_steps", "save_total_limit", "logging_steps", "eval_steps"},
-}
 
 
 @dataclass(frozen=True)
@@ -52,9 +48,10 @@ class Job:
     zero: dict[str, Any] | None
 
     @classmethod
-    def plan(cls, stage: str, config: Training, data: Prepared, kind: Any) -> "Job":
-        """`kind` is the class of TRL's config for the stage."""
-        arguments.check_trainer_keys(kind, config.trainer)
+    def plan(cls, stage: str, config: Training, data: Prepared) -> "Job":
+        arguments.check_trainer_keys(stage, config.trainer)
+        if not config.dry_run:
+            hardware.require_usable_gpus()
         tasks = data.training_tasks(config.num_tasks, config.seed)
         folder = model_folder(config.model.weights, with_weights=not config.dry_run)
         architecture = AutoConfig.from_pretrained(layers(folder)[0]).get_text_config()
@@ -78,7 +75,7 @@ class Job:
 
     @cached_property
     def weights_hash(self) -> str:
-        return hash_weights(self.folder)
+        return hash_model(self.folder)
 
     @cached_property
     def largest_micro_batch(self) -> int:
@@ -119,20 +116,25 @@ class Job:
             speedups.compile_elementwise(model)
         return model
 
-    def provenance(self) -> Provenance:
-        before = Provenance.of(self.folder, self.config.model.weights, self.config.model.export_name)
-        seen = sorted({row for step in self.steps for row in step})
+    def origin(self) -> Provenance:
+        """The provenance of the weights that the run starts from."""
+        model = self.config.model
+        return Provenance.starting_from(self.folder, model.weights, model.export_name, self.layout.lora is not None)
+
+    def provenance(self, origin: Provenance, steps: int) -> Provenance:
+        """The provenance of the weights after this many steps."""
+        seen = sorted({row for step in self.steps[:steps] for row in step})
         tasks = sorted(set(self.train.column("task")[seen].tolist()))
         stage = {
             "stage": self.stage,
             "samples": len(seen),
-            "steps": len(self.steps),
+            "steps": steps,
             "batch_size": self.config.batch_size,
             "learning_rate": self.config.trainer["learning_rate"],
             "lora": self.layout.lora is not None,
             "sources": self.data.summary["sources"],
         }
-        return replace(before.after(stage, tasks, self.data.held_out_among(tasks)), thinking=self.train.mostly_thinking)
+        return replace(origin.after(stage, tasks, self.data.held_out_among(tasks)), thinking=self.train.mostly_thinking)
 
     @contextmanager
     def output(self) -> Iterator[bool]:
@@ -141,10 +143,9 @@ class Job:
         with ExitStack() as stack:
             run = None
             if hardware.rank() == 0:
-                settings = self.config.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
-                inputs = {"data": self.train.key, "weights": self.weights_hash}
-                run = stack.enter_context(open_run(out, self.stage, settings, inputs))
+                run = stack.enter_context(open_run(out, identify_training(self.stage, self.config)))
                 if not run.finished:
+                    self._require_disk()
                     run.start()
             (finished,) = hardware.over_ranks([float(run is not None and run.finished)])
             try:
@@ -155,7 +156,27 @@ class Job:
                 raise
             if run:
                 run.finish()
+                resume.keep_weights_only(out)
         hardware.leave_ranks()
+
+    def _require_disk(self) -> None:
+        """Refuse a run whose checkpoints and model would fill the disk before it ends."""
+        out, settings = self.config.out, self.config.trainer
+        weights = self.memory.trained * (self.layout.dtype.itemsize if self.layout.sharded else 4)
+        # Adam's two moments in fp32, and under ZeRO-3 the master weights.
+        checkpoint = weights + self.memory.trained * (12 if self.layout.sharded else 8)
+        every = settings["save_steps"] if settings["save_steps"] >= 1 else settings["save_steps"] * len(self.steps)
+        saves = (len(self.steps) - 1) // math.ceil(every) if every and settings.get("save_strategy") != "no" else 0
+        kept = min(saves, settings["save_total_limit"] or saves)
+        # An old checkpoint goes only once the new one is whole.
+        peak = max(kept * checkpoint + weights, min(saves, kept + 1) * checkpoint)
+        needed = peak - sum(path.stat().st_size for path in out.glob("checkpoint-*/**/*"))
+        if needed > (free := shutil.disk_usage(out).free):
+            raise UserError(
+                f"No space left for {out}: its checkpoints and model need {needed / hardware.GB:.3g} GB more, and "
+                f"{free / hardware.GB:.3g} GB are free; make room, choose another out=, lower "
+                "trainer.save_total_limit or raise trainer.save_steps"
+            )
 
 
 def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
@@ -188,6 +209,8 @@ def _steps(config: Training, train: Samples) -> list[list[int]]:
     batches = endless_batches(train.rows, config.batch_size, seed)
     if settings["max_steps"] > 0:
         steps = list(islice(batches, settings["max_steps"]))
+        if config.token_budget and not began_in_format_1(config.out):  # which ignored a budget beside max_steps
+            steps = within_budget(steps, length, config.token_budget)
     elif config.token_budget:
         steps = within_budget(batches, length, config.token_budget)
     elif settings["num_train_epochs"] > 0:

@@ -22,8 +22,6 @@ def class_weights(desirable: Sequence[bool]) -> tuple[float, float]:
 
 
 class ReplyKTOTrainer(StepTrainer, KTOTrainer):
-    config_class = KTOConfig
-
     def __init__(self, job: Job, args: Any, kl_pairs: int) -> None:
         self.kl_pairs = kl_pairs
         super().__init__(job, args)

@@ -14,6 +14,8 @@ from eft.runs import read_json, write_json
 from eft.terminal import say
 
 _WHOLE = "whole.json"
+# What transformers and DeepSpeed save beside the weights, which only resuming needs.
+_STATE = f"{_WHOLE} optimizer.pt scheduler.pt rng_state*.pth global_step* universal latest* zero_to_fp32.py".split()
 
 
 def step_of(checkpoint: Path | None) -> int:
@@ -42,6 +44,16 @@ def writing(checkpoint: Path, layout: Layout, keep: int | None) -> Iterator[None
             (old / _WHOLE).unlink()
             shutil.rmtree(old)
     hardware.wait_for_ranks()
+
+
+def keep_weights_only(out: Path) -> None:
+    """Remove the optimiser's state, most of their size, from a finished run's checkpoints."""
+    for checkpoint in _whole(out):
+        for path in [path for pattern in _STATE for path in checkpoint.glob(pattern)]:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
 
 
 def zero_ranks(checkpoint: Path | None) -> int | None:

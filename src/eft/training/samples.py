@@ -68,11 +68,16 @@ class Samples:
         return np.concatenate([first[: self.prompt_length(pair)], second[-self.reply_length(pair) :]])
 
 
+def tokens_key(data: Prepared, stage: str, split: str, tokenizer: Any) -> str:
+    """A hash of everything that a split's tokens depend on."""
+    vocabulary = tokenizer.backend_tokenizer.to_str()
+    return digest(digest_files(data.files(stage, split)), vocabulary, original_template(tokenizer), _SCHEMA.names)
+
+
 def load_samples(
     data: Prepared, stage: str, split: str, tokenizer: Any, max_length: int, tasks: Sequence[str] | None = None
 ) -> Samples:
-    vocabulary = tokenizer.backend_tokenizer.to_str()
-    key = digest(digest_files(data.files(stage, split)), vocabulary, original_template(tokenizer), _SCHEMA.names)
+    key = tokens_key(data, stage, split, tokenizer)
     path = cache_dir("tokens") / f"{key}.arrow"
     with FileLock(f"{path}.lock"):  # one rank tokenises and the others wait
         if not path.exists():

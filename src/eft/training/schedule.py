@@ -3,7 +3,7 @@
 The steps do not depend on the number of ranks, so neither does the gradient.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import TypeVar
 
@@ -22,12 +22,14 @@ def endless_batches(rows: Sequence[int], batch_size: int, seed: int | None) -> I
         yield from (order[start : start + batch_size] for start in range(0, len(order), batch_size))
 
 
-def within_budget(batches: Iterator[list[int]], length: Callable[[int], int], tokens: int) -> list[list[int]]:
+def within_budget(batches: Iterable[list[int]], length: Callable[[int], int], tokens: int) -> list[list[int]]:
     """The first batches, up to the one that reaches `tokens`."""
     steps = []
-    while tokens > 0:
-        steps.append(next(batches))
-        tokens -= sum(map(length, steps[-1]))
+    for batch in batches:
+        steps.append(batch)
+        tokens -= sum(map(length, batch))
+        if tokens <= 0:
+            break
     return steps
 
 

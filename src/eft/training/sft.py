@@ -11,8 +11,6 @@ from eft.training.trainer import StepTrainer
 
 
 class ReplySFTTrainer(StepTrainer, SFTTrainer):
-    config_class = SFTConfig
-
     @staticmethod
     def arguments(job: Job) -> Any:
         return job.arguments(SFTConfig, dataset_kwargs={"skip_prepare_dataset": True})

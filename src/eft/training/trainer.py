@@ -4,6 +4,7 @@ import math
 import shutil
 import signal
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ class StepTrainer(Trainer):
     def __init__(self, job: Job, args: Any) -> None:
         self.job, self._terminated = job, False
         self._checkpoint = resume.latest(job.config.out)
+        self._origin = job.origin() if hardware.rank() == 0 else None  # now, while the weights are those being loaded
         self._metrics_file = Metrics(job, resume.step_of(self._checkpoint))
         super().__init__(
             model=job.load_model(self._checkpoint),
@@ -69,8 +71,8 @@ class StepTrainer(Trainer):
             signal.signal(signal.SIGTERM, previous)
         whole, partial = self.job.config.out / MODEL, self.job.config.out / f".{MODEL}"
         self.save_model(str(partial))
+        self._write_provenance(partial)
         if hardware.rank() == 0:
-            self.job.provenance().write(partial)
             (partial / "training_args.bin").unlink()  # a pickle that nothing reads
             shutil.rmtree(whole, ignore_errors=True)
             partial.rename(whole)
@@ -139,6 +141,11 @@ class StepTrainer(Trainer):
         self._checkpoint = self.job.config.out / f"checkpoint-{self.state.global_step}"
         with resume.writing(self._checkpoint, self.job.layout, keep=self.job.config.trainer["save_total_limit"]):
             Trainer._save_checkpoint(self, model, trial)  # TRL's would also write a model card
+            self._write_provenance(self._checkpoint)
+
+    def _write_provenance(self, folder: Path) -> None:
+        if self._origin:
+            self.job.provenance(self._origin, self.state.global_step).write(folder)
 
     def _not_finite(self) -> UserError:
         intact = f"; {self._checkpoint} is intact" if self._checkpoint else ""

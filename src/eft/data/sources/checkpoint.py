@@ -61,10 +61,13 @@ def read(log: Log) -> Iterator[Transition]:
             continue
         iterations.add(program.iteration_found or 0)
         prompts = [prompt for name, prompt in (program.prompts or {}).items() if name != _JUDGE_TEMPLATE]
+        parent = load(by_id[program.parent_id]) if program.parent_id in by_id else None
         if not prompts:
-            log.setting_for_prompts = "database.log_prompts"
+            if parent is None or parent.code != program.code:  # else it is a copy that seeds an island
+                log.setting_for_prompts = "database.log_prompts"
+                log.unread.add(program.id)
             continue
-        prompt, parent = prompts[-1], load(by_id[program.parent_id]) if program.parent_id in by_id else None
+        prompt = prompts[-1]
         yield Transition(
             task=log.task,
             run=str(log.run),

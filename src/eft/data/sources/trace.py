@@ -59,7 +59,7 @@ def read(log: Log) -> Iterator[Transition]:
             raise UserError(f"{place}: not a trace entry, for it has no child_id")
         if entry.prompt is None:
             log.setting_for_prompts = "evolution_trace.include_prompts"
-            continue
+        prompt = entry.prompt or _Prompt()
         reply = entry.llm_response
         if not isinstance(reply, Message):
             apart = entry.model_dump(include={"reasoning", "reasoning_content", "finish_reason"})
@@ -70,8 +70,8 @@ def read(log: Log) -> Iterator[Transition]:
                 run=str(log.run),
                 scaffold="openevolve",
                 id=entry.child_id or f"iteration {entry.iteration}",
-                system=entry.prompt.system or "",
-                user=entry.prompt.user or "",
+                system=prompt.system or "",
+                user=prompt.user or "",
                 reply=as_reply(reply),
                 parent_code=entry.parent_code,
                 child_code=entry.child_code,

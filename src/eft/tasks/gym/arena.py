@@ -82,12 +82,25 @@ async def play(
     cases: Sequence[int] | None = None,
     record: Path | None = None,
 ) -> Played:
-    """Play these cases of the pool, or all. Without `files`, actions are random. Only training leaves feedback."""
-    chosen = list(enumerate(seeds(pool) if cases is None else [seeds(pool)[case] for case in cases]))
+    """Play these cases of the pool, or all. Only training leaves feedback."""
+    chosen = seeds(pool) if cases is None else [seeds(pool)[case] for case in cases]
+    return await play_seeds(sandbox, environment, files, chosen, pool == "training", record)
+
+
+async def play_seeds(
+    sandbox: Sandbox,
+    environment: Environment,
+    files: Files | None,
+    episode_seeds: Sequence[int],
+    feedback: bool = False,
+    record: Path | None = None,
+) -> Played:
+    """Play an episode for each seed. Without `files`, actions are random. `record` is a folder for trajectories."""
+    chosen = list(enumerate(episode_seeds))
     shares = [dict(chosen[first :: sandbox.workers]) for first in range(min(sandbox.workers, len(chosen)))]
     seconds = sandbox.limits.timeout or _EPISODE_SECONDS
     settings = {"env_id": environment.id, "max_steps": environment.meta["max_episode_steps"], "seconds": seconds}
-    settings |= {"at_random": files is None, "glimpse": pool == "training", "record": record}
+    settings |= {"at_random": files is None, "glimpse": feedback, "record": record}
     adapter, judge = {ADAPTER: f"from {player.__name__} import serve"}, Path(__file__).with_name("episodes.py")
     confined = World((*World().preload, player.__name__), hidden=environment.simulators)
     simulator = World((*environment.modules, f"{__package__}.{judge.stem}"), trusted=True)
@@ -106,4 +119,4 @@ async def play(
 
     parts = await asyncio.gather(*map(play_share, shares))
     episodes = sorted((episode for part in parts for episode in part.episodes), key=lambda episode: episode.index)
-    return Played(episodes, parts[0].output if pool == "training" else "")
+    return Played(episodes, parts[0].output if feedback else "")

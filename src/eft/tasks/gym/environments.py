@@ -17,7 +17,7 @@ from typing import Any
 import yaml
 
 from eft.errors import UserError, first_line
-from eft.identity import digest
+from eft.identity import digest, digest_files
 from eft.pages import render
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
@@ -84,10 +84,19 @@ def policy_task(env_id: str) -> Task:
         maximize=True,
         best_human=None,
         best_known=None,
-        version=digest(statement, program, releases)[:12],
+        version=digest(statement, program, releases, _own_code(package))[:12],
+        version_in_format_1=digest(statement, program, releases)[:12],
         evaluate=partial(_evaluate, environment),
         environment=environment,
     )
+
+
+def _own_code(package: str) -> str | None:
+    """A hash of a user's own simulator, which has no release to go by."""
+    if package in _EXTRA:
+        return None
+    places = map(Path, _folders({package}))
+    return digest_files(path for place in places for path in (place.rglob("*.py") if place.is_dir() else [place]))
 
 
 def _make(env_id: str) -> Any:

@@ -1,0 +1,55 @@
+"""Reading what eft 0.1 wrote, in format 1: its hashes, and what its settings meant."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from eft.config import TRAINER_KEYS, Searching, TestTimeRL
+from eft.identity import digest, digest_files
+
+Config = TypeVar("Config", bound=Searching | TestTimeRL)
+
+# It averaged a third party's metrics, as OpenEvolve does, and left these sampling settings to a user's server.
+_OBJECTIVE = {"metric": "mean", "direction": "maximize"}
+_NOT_SENT = dict.fromkeys(
+    "top_k min_p presence_penalty frequency_penalty repetition_penalty repeat_penalty samplers".split()
+)
+# The hashes of the Python files of the built-in families whose code has changed since.
+_FAMILY_CODE = {"algotune": "fdd5b1d27d242a6728089cc06a738ea8", "frontier_cs": "4a73703a240ff0a0aab4ec26f95437f3"}
+
+
+def upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in a format 1 `run.json`, as today's code would record the same run."""
+    settings = dict(recorded)
+    if "search" in settings:
+        settings |= _OBJECTIVE
+        request = _NOT_SENT if settings["endpoint"]["model"] and "learn" not in settings else {}
+        settings["endpoint"] = {**settings["endpoint"], "request": json.dumps(request, sort_keys=True)}
+    if "trainer" in settings:  # the other keys had no effect
+        settings["trainer"] = {key: value for key, value in settings["trainer"].items() if key in TRAINER_KEYS}
+    return settings
+
+
+def as_in_format_1(config: Config) -> Config:
+    """A search's config with the defaults of eft 0.1, to go on with a folder that it began."""
+    search = {"mode": config.search.mode or "diff", "templates": config.search.templates or "openevolve"}
+    update: dict[str, Any] = {"search": config.search.model_copy(update=search)}
+    if config.metric is None:
+        update |= _OBJECTIVE
+    if isinstance(config, Searching) and config.endpoint.url:
+        update["endpoint"] = config.endpoint.model_copy(update={"request": _NOT_SENT | config.endpoint.request})
+    return config.model_copy(update=update)  # type: ignore[return-value]
+
+
+def weights_hash(layers: Sequence[Path]) -> str:
+    return digest([digest_files(layer.glob("*.safetensors")) for layer in layers])
+
+
+def family_code_hash(folder: Path) -> str:
+    built_in = folder.parent == Path(__file__).resolve().parent / "tasks" / "catalog"
+    return (built_in and _FAMILY_CODE.get(folder.name)) or digest_files(folder.glob("*.py"))
+
+
+def third_party_version(statement: str, program: str, files: Iterable[Path]) -> str:
+    return digest(statement, program, digest_files(path for path in files if path.suffix != ".md"))[:12]

@@ -1,0 +1,94 @@
+"""The terms of an evaluation: everything but the model that can change its results, with defaults resolved.
+
+Two runs get a verdict only on equal terms. A term is named as the key that sets it, where there is one.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from eft.config import PolicySearching, Searching, TestTimeRL
+from eft.identity import flatten, is_under
+from eft.llm.mutator import Sampling
+from eft.records import Transition
+from eft.runs import MANIFEST, read_json
+from eft.search.journal import TRANSITIONS
+from eft.search.results import Results
+from eft.search.style import describe_templates, edit_mode
+from eft.tasks.task import Task
+
+Terms = dict[str, Any]
+
+SERVERS_CHOICE = "the server's choice"
+_LIMITS = ("sandbox.confine", "sandbox.timeout", "sandbox.memory_gb", "sandbox.processes")
+_OF_THE_SEARCH = ("search", "max_new_tokens", "episodes", "parents", "rollouts", "puct")
+_REPLIES_READ = 20  # of each search, to see whether the model thought
+_SHORT_IN_FORMAT_1 = "short 78f5a688"
+
+
+def resolve_terms(config: Searching | TestTimeRL, tasks: Sequence[Task], sampling: Sampling | None) -> Terms:
+    """The terms of the searches that have ended in `config.out`."""
+    searches = not isinstance(config, PolicySearching) or config.has_mutator
+    terms = _from_settings(config.model_dump(mode="json"), searches)
+    if searches:
+        terms["search.mode"] = " or ".join(sorted({edit_mode(config.search, task) for task in tasks}))
+        terms["search.templates"] = " or ".join(sorted({describe_templates(config.search, task) for task in tasks}))
+    return terms | _of_sampling(sampling, config.out) if sampling else terms
+
+
+def read_terms(folder: Path) -> Terms:
+    """The terms of a finished run."""
+    return Results.read(folder).terms or _terms_in_format_1(read_json(folder / MANIFEST)["config"], folder)
+
+
+def _terms_in_format_1(settings: Mapping[str, Any], folder: Path) -> Terms:
+    """What can be worked out for a run of eft 0.1, which recorded its settings alone."""
+    served = bool(settings["endpoint"]["model"]) and "learn" not in settings
+    has_model = served or any(settings["model"].values())
+    terms = _from_settings(settings, searches=has_model or settings["scripted"])
+    if terms.get("search.templates") == "short":
+        terms["search.templates"] = _SHORT_IN_FORMAT_1
+    if not has_model:
+        return terms
+    temperature, top_p, thinking = (settings.get(key) for key in ("temperature", "top_p", "thinking"))
+    if served:
+        sampling = Sampling(temperature, top_p, thinking, None, None, None, None, None)
+    else:
+        sampling = Sampling(1 if temperature is None else temperature, top_p or 1, thinking)
+    return terms | _of_sampling(sampling, folder)
+
+
+def _from_settings(settings: Mapping[str, Any], searches: bool) -> Terms:
+    """`searches` is false for a coding agent or a fixed policy, on which only the limits bear."""
+    terms = {key: value for key, value in flatten(settings) if is_under(key, _LIMITS)}
+    if searches:
+        terms |= {key: value for key, value in flatten(settings) if is_under(key, _OF_THE_SEARCH)}
+        terms["search.choose"] = "puct in batches" if "puct" in settings else terms.get("search.choose", "islands")
+    return terms
+
+
+def _of_sampling(sampling: Sampling, folder: Path) -> Terms:
+    terms = {name: SERVERS_CHOICE if value is None else value for name, value in asdict(sampling).items()}
+    del terms["answered_by"]
+    terms["endpoint.request"] = json.dumps(terms.pop("other_fields"), sort_keys=True)
+    terms["context"] = sampling.context
+    terms["thinking"] = _really_thought(sampling.thinking, folder)
+    return terms
+
+
+def _really_thought(asked: bool | None, folder: Path) -> bool | str:
+    """A server may override the mode that it is asked for, so the replies decide."""
+    replies = []
+    for path in folder.glob(f"*/seed-*/{TRANSITIONS}"):
+        with path.open("rb") as file:
+            replies += [Transition.from_dict(json.loads(line)).reply for line in islice(file, _REPLIES_READ)]
+    answered = [reply for reply in replies if not reply.refused]
+    if asked:  # without a parser, a server's reply shows its reasoning only once that has ended
+        answered = [reply for reply in answered if reply.reasoning or reply.finish_reason != "length"]
+        if answered and not any(reply.reasoning for reply in answered):
+            return "asked for, but not seen"
+        return True
+    return 2 * sum(bool(reply.reasoning) for reply in answered) > len(answered)

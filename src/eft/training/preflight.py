@@ -1,0 +1,52 @@
+"""What a training run depends on, worked out without importing torch, so that a finished one is known at once."""
+
+from typing import Any
+
+from eft.config import Training
+from eft.data.prepared import Prepared
+from eft.identity import Identity, digest, digest_files
+from eft.migration import weights_hash
+from eft.models.checkpoints import TINY, hash_model, layers, locate
+from eft.runs import NOTHING_UPCOMING, Upcoming, is_finished, read_manifest
+
+
+def identify_training(stage: str, config: Training, upcoming: Upcoming = NOTHING_UPCOMING) -> Identity:
+    weights = config.model.weights
+    inputs = {}
+    if not upcoming.includes(config.data):
+        data = Prepared.open(config.data)
+        files = [digest_files(data.files(stage, split)) for split in ("train", "validation")]
+        inputs["data"] = digest(files, data.training_tasks(config.num_tasks, config.seed))
+    if not upcoming.includes(weights):
+        inputs["weights"] = TINY if weights == TINY else hash_model(locate(weights))
+
+    def inputs_in_format_1() -> dict[str, Any]:
+        from eft.models.chat import load_tokenizer
+        from eft.models.folders import model_folder
+        from eft.training.samples import tokens_key
+
+        if upcoming.includes(config.data, weights):
+            return {}
+        folder = model_folder(weights)
+        key = tokens_key(Prepared.open(config.data), stage, "train", load_tokenizer(folder))
+        return {"data": key, "weights": weights_hash(layers(folder))}
+
+    return Identity.of(stage, config, inputs, inputs_in_format_1)
+
+
+def is_trained(stage: str, config: Training) -> bool:
+    """Whether this very run has finished. The weights are read only if some run has."""
+    finished = (read_manifest(config.out) or {}).get("finished")
+    return bool(finished) and not config.dry_run and is_finished(config.out, identify_training(stage, config))
+
+
+def check_training(stage: str, config: Training, upcoming: Upcoming) -> bool:
+    """Whether the run has finished. If not, raise now whatever can be foreseen to stop it."""
+    finished = is_finished(config.out, identify_training(stage, config, upcoming))
+    if finished and not upcoming.includes(config.data, config.model.weights):
+        return True
+
+    from eft.training.arguments import check_arguments
+
+    check_arguments(stage, config)
+    return False

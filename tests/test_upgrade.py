@@ -1,0 +1,123 @@
+"""Folders that the last release wrote still open, resume and report. Its code is taken from the git history."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+
+import pytest
+
+from eft.errors import UserError
+from tests.helpers import ROOT, contents, lines, own_task, read, run, third_party_task, wait_for
+from tests.stand_in import mutate
+from tests.training_helpers import assert_same_weights, tiny
+
+RELEASE = "8c499c2"
+# Runs one command after another, so that torch is imported once. The sandbox's server must be the release's too.
+DRIVER = """
+import shlex, sys
+from eft import cli
+from eft.sandbox import client
+client._INHERITED += ("PYTHONPATH",)
+for line in sys.argv[1:]:
+    sys.argv = ["eft", *shlex.split(line)]
+    cli.main()
+"""
+BRIEF = "tasks=tammes_14 search=short seeds=1 iterations=2 max_new_tokens=2"
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """A function that starts the released eft in a folder, with some commands."""
+    archived = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
+    if archived.returncode:
+        pytest.skip("this checkout lacks the released commit")
+    source = tmp_path_factory.mktemp("release")
+    tarfile.open(fileobj=io.BytesIO(archived.stdout)).extractall(source, filter="data")
+
+    def start(folder, *commands):
+        environment = os.environ | {"PYTHONPATH": str(source / "src")}
+        return subprocess.Popen([sys.executable, "-P", "-c", DRIVER, *commands], cwd=folder, env=environment)
+
+    return start
+
+
+def test_finished_folders_stay_as_they_are_and_feed_todays_stages(release, small_data, tmp_path, monkeypatch):
+    commands = [
+        f"prepare sources={small_data.parent / 'logs'} out=data",
+        "sft " + " ".join(tiny("data", "sft", steps=1)),
+        "kto " + " ".join(tiny("data", "kto", "sft_out=sft", "peft=lora", steps=1)),
+        "export checkpoint=kto/model out=finch",
+        f"eval model=tiny-qwen3.5 {BRIEF} out=base",
+        f"eval model.path=finch {BRIEF} out=tuned",
+        "ttrl model=tiny-qwen3.5 task=prism search=short steps=1 parents=1 rollouts=3 max_new_tokens=1 out=ttrl",
+        "policy tasks=CartPole-v1 scripted=true budget=4 episodes=2 out=policy",
+        "eval tasks=psd_cone_projection scripted=true seeds=1 iterations=1 out=timed",
+        "report runs=[base,tuned] out=report",
+    ]
+    assert release(tmp_path, *commands).wait() == 0
+    monkeypatch.chdir(tmp_path)
+
+    def kept():
+        ours = {name: content for name, content in contents(tmp_path).items() if not name.startswith("report/")}
+        return {name: content for name, content in ours.items() if name.startswith("data/sft") or "data/" not in name}
+
+    before = kept()
+    for command in commands:
+        run(*command.split())
+    assert kept() == before
+    assert "thinking: true and false" in read("report/report.json")["comparisons"][0]["verdict"]
+
+    run("export", "checkpoint=kto/model", "out=again")
+    run("export", "checkpoint=ttrl/prism/seed-0/adapter", "out=adapted")
+    run("sft", *tiny("data", "more", "model.path=finch", steps=1))
+    run("eval", "model=tiny-qwen3.5", *BRIEF.split(), "thinking_like=tuned", "out=today")
+    run("report", "runs=[today,tuned]", "out=report")
+    assert read("report/report.json")["comparisons"][0]["distinguishable"] is False
+    for folder in ("ttrl", "policy"):
+        run("report", f"runs={folder}", "out=report")
+    run("report", f"runs=[timed,{shutil.copytree('timed', 'timed-too')}]", "out=report")
+    assert "luckiest measurement" in read("report/report.json")["warnings"][0]
+    with pytest.raises(UserError, match="different inputs"):
+        run("eval", "model.path=more/model", *BRIEF.split(), "out=tuned")
+
+
+def test_a_killed_training_run_resumes(release, small_data, tmp_path):
+    def command(out):
+        return ["sft", *tiny(small_data, tmp_path / out, "trainer.save_steps=1", steps=30, batch_size=1)]
+
+    with release(tmp_path, " ".join(command("killed"))) as process:
+        wait_for(lambda: any(tmp_path.glob("killed/checkpoint-*/whole.json")))
+        process.kill()
+    assert not read(tmp_path / "killed/run.json")["finished"]
+    for out in ("killed", "whole"):
+        run(*command(out))
+    assert_same_weights(tmp_path / "killed", tmp_path / "whole", atol=0)
+
+
+def test_a_stopped_search_goes_on_under_the_terms_that_it_began_with(release, server, tmp_path):
+    # Negative scores, several metrics, a config with rewrites and a shipped file are all read otherwise today.
+    evaluator = "import runpy\ndef evaluate(path):\n    return {'a': -runpy.run_path(path)['step'], 'b': -1}"
+    theirs = third_party_task(tmp_path / "theirs", evaluator, "step = 5", {"diff_based_evolution": False})
+    ours = own_task(tmp_path / "ours", "size = 5\nrun = lambda: size", ships=["notes.txt"])
+    (ours / "notes.txt").touch()
+    command = ["eval", f"tasks=[{theirs},{ours}]", "seeds=1", "iterations=16", *server.overrides, f"out={tmp_path}/out"]
+
+    def sometimes_broken(body):
+        reply = mutate(body)
+        return reply if body["seed"] % 3 else {"content": reply["content"].replace("\n>>>", " +\n>>>")}
+
+    server.answer = lambda body: 401 if len(server.requests) > 22 else sometimes_broken(body)
+    assert release(tmp_path, " ".join(command)).wait() == 1
+    earlier = lines(tmp_path / "out/theirs/seed-0/transitions.jsonl")
+    assert any("error" in row["child_metrics"] for row in earlier)
+    server.answer = sometimes_broken
+    run(*command)
+    rows = lines(tmp_path / "out/theirs/seed-0/transitions.jsonl")
+    assert (rows[: len(earlier)], len(rows), rows[-1]["error"]) == (earlier, 16, None)
+    assert "top_k" not in server.requests[-1]
+    run("report", f"runs={tmp_path / 'out'}", f"out={tmp_path / 'report'}")
+    run("prepare", f"sources={tmp_path / 'out'}", f"out={tmp_path / 'data'}")
+    assert read(tmp_path / "data/summary.json")["read"] == 32
