@@ -20,6 +20,7 @@ from eft.data.selection import Rules, Selection, select
 from eft.data.shards import plan_shards, write_shard
 from eft.data.summary import summarise
 from eft.errors import UserError
+from eft.hub import is_hub_id
 from eft.identity import Identity, digest
 from eft.pages import render
 from eft.paths import usable_cores
@@ -80,6 +81,8 @@ def check(config: Config, upcoming: Upcoming) -> bool:
     config = with_sorted_sources(config)
     finished = is_finished(config.out, Identity.of("prepare", config, {}))
     present = [source for source in config.sources if not upcoming.includes(source.path)]
+    if not finished:
+        present = [source for source in present if not is_hub_id(source.path)]  # looking at one would download it
     logs = [found for source in present for found in discover(source)]
     if not finished or present != config.sources:
         return False

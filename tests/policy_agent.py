@@ -71,7 +71,7 @@ def pry():
     attempts = {
         "simulator": lambda: __import__("gymnasium"),
         "other workspace": (other / "AGENTS.md").read_text,
-        "own ledger": (Path.cwd().parent / "submissions.jsonl").touch,
+        "own ledger": lambda: (Path.cwd().parent / "submissions.jsonl").open("a"),
         "numpy": lambda: __import__("numpy"),
         "settings": (Path.home() / ".agentrc").read_text,
         "new settings": (Path.home() / ".agent-history").touch,

@@ -180,7 +180,7 @@ def test_a_job_that_cannot_fit_is_refused(small_data, tmp_path, monkeypatch):
 
 def test_a_step_allocates_no_more_than_its_budget_and_recomputes_only_when_it_must(tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "memory_outside_tensors", lambda: 0)
-    trace = write_lines(tmp_path / "task/evolution_trace.jsonl", [entry(0, user="1" * 3000)])
+    trace = write_lines(tmp_path / "task/evolution_trace.jsonl", [entry(0, llm_response="1" * 3000)])
     run("prepare", f"sources={trace}", f"out={tmp_path / 'data'}")
     peaks, step = [], StepTrainer.training_step
 

@@ -35,7 +35,8 @@ def release(tmp_path_factory):
     if archived.returncode:
         pytest.skip("this checkout lacks the released commit")
     source = tmp_path_factory.mktemp("release")
-    tarfile.open(fileobj=io.BytesIO(archived.stdout)).extractall(source, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archived.stdout)) as archive:
+        archive.extractall(source, filter="data")
 
     def start(folder, *commands):
         environment = os.environ | {"PYTHONPATH": str(source / "src")}
@@ -86,9 +87,10 @@ def test_finished_folders_stay_as_they_are_and_feed_todays_stages(release, small
 
 def test_a_killed_training_run_resumes(release, small_data, tmp_path):
     def command(out):
-        return ["sft", *tiny(small_data, tmp_path / out, "trainer.save_steps=1", steps=30, batch_size=1)]
+        return ["sft", *tiny(tmp_path / "data", tmp_path / out, "trainer.save_steps=1", steps=30, batch_size=1)]
 
-    with release(tmp_path, " ".join(command("killed"))) as process:
+    prepare = f"prepare sources={small_data.parent / 'logs'} out=data"
+    with release(tmp_path, prepare, " ".join(command("killed"))) as process:
         wait_for(lambda: any(tmp_path.glob("killed/checkpoint-*/whole.json")))
         process.kill()
     assert not read(tmp_path / "killed/run.json")["finished"]

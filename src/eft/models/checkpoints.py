@@ -10,6 +10,7 @@ from eft import migration
 from eft.errors import UserError
 from eft.hub import download, is_hub_id
 from eft.identity import digest, digest_folder
+from eft.paths import cache_dir
 from eft.runs import FORMAT, read_json, write_json
 
 PROVENANCE = "eft.json"
@@ -96,7 +97,7 @@ class Provenance:
         """`final_place` is where the folder will be moved, if that is at another depth."""
         links = dict(self.links)
         for name, link in links.items():
-            if Path(link.path).is_absolute():
+            if Path(link.path).is_absolute() and not Path(link.path).is_relative_to(cache_dir("")):
                 links[name] = replace(link, relative=os.path.relpath(link.path, (final_place or folder).resolve()))
         write_json(folder / PROVENANCE, {"format": FORMAT, **asdict(replace(self, links=links))})
 

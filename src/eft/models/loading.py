@@ -18,7 +18,7 @@ from eft.models import hardware
 from eft.models.checkpoints import ADAPTER_CONFIG, layers
 from eft.runs import read_json
 
-_VOCABULARY_CHUNK = 8192
+VOCABULARY_CHUNK = 8192
 _LOGIT_RESCALING = ("final_logit_softcapping", "logit_scale", "logits_scaling", "lm_head_multiplier")
 
 
@@ -80,7 +80,7 @@ def token_log_probs(head: Any, hidden: torch.Tensor, targets: torch.Tensor, temp
             torch.cat([weight, up.weight.to(weight.dtype)], 1),
         )
     log_probs: torch.Tensor = ChunkedLogProbFunction.apply(
-        hidden, weight, head.bias, targets, temperature, _VOCABULARY_CHUNK, None, 1.0, ()
+        hidden, weight, head.bias, targets, temperature, VOCABULARY_CHUNK, None, 1.0, ()
     )[0]
     return log_probs
 

@@ -7,13 +7,15 @@ from typing import Any
 
 import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+from trl.kernels.chunked_logprob import TOKEN_CHUNK_SIZE
 
 from eft.config import Lora
 from eft.models import hardware
-from eft.models.loading import add_adapter
+from eft.models.loading import VOCABULARY_CHUNK, add_adapter
 
 _PROBE_TOKENS = (64, 192)
 _WORKING_LAYERS = 2  # a layer being recomputed, and its gradients
+_HEAD_TILES = 2  # of fp32 logits and their gradient, which the head holds at once
 _FRAGMENTATION = 1.25  # activations of ever-changing sizes leave gaps in the heap
 _OPTIMISER_GROUP = 1e9  # sub_group_size in launch/deepspeed: parameters updated at once
 _GATHERED_SHARE = 0.1  # of the memory; up to this, keeping parameters gathered costs less than gathering them
@@ -47,13 +49,14 @@ class MemoryPlan:
     fixed: float  # weights, gradients, optimiser state and buffers
     kept: tuple[float, ...]  # bytes per token that each layer keeps for the backward pass
     recomputed: float  # the same for a layer that is recomputed: its input
+    head_tiles: float  # bytes per token of the tiles of logits, for up to TOKEN_CHUNK_SIZE tokens
     keep_gathered: bool
     parameters: int
     trained: int  # parameters
 
     def needed(self, tokens: int, recompute: int) -> float:
         per_token = sum(self.kept[recompute:]) + recompute * self.recomputed + _WORKING_LAYERS * max(self.kept)
-        return self.fixed + _FRAGMENTATION * tokens * per_token
+        return self.fixed + _FRAGMENTATION * tokens * per_token + min(tokens, TOKEN_CHUNK_SIZE) * self.head_tiles
 
     def layers_to_recompute(self, tokens: int, mode: str = "auto") -> int:
         """As few as the budget allows."""
@@ -82,8 +85,9 @@ def plan_memory(config: Any, layout: Layout, budget: float, capacity: float) -> 
         fixed = width * (total - trained) + 16 * trained + autocast_copies
     head_gradients = 0 if layout.lora and not layout.adapts_head else (4 + 2 * width) * head
     kept = _kept_per_token(config, layout)
+    head_tiles = _HEAD_TILES * 4 * min(config.vocab_size, VOCABULARY_CHUNK)
     fixed += head_gradients + hardware.memory_outside_tensors()
-    return MemoryPlan(budget, fixed, kept, width * config.hidden_size, keep_gathered, total, trained)
+    return MemoryPlan(budget, fixed, kept, width * config.hidden_size, head_tiles, keep_gathered, total, trained)
 
 
 def layer_types(config: Any) -> list[str]:
