@@ -39,7 +39,7 @@ def test_a_dry_run_prints_the_plan_and_its_cost_and_writes_nothing(small_data, t
     printed = capsys.readouterr().out
     assert ("[9/9] eft report" in printed, printed.count("3,300 attempts"), list(tmp_path.iterdir())) == (True, 3, [])
     run("prepare", f"sources={small_data.parent / 'logs'}", f"out={tmp_path / 'data'}")
-    run("pipeline", *command)
+    run("pipeline", *command, f"values.data='sources={small_data.parent / 'logs'}'")
     assert capsys.readouterr().out.count("memory per rank") == 2
 
 

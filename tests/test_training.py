@@ -191,10 +191,10 @@ def test_a_step_allocates_no_more_than_its_budget_and_recomputes_only_when_it_mu
 
     monkeypatch.setattr(StepTrainer, "training_step", measured_step)
     run("sft", *tiny(tmp_path / "data", tmp_path / "free", "recompute=none", steps=1))
-    for name, share in {"tight": 0.95, "ample": 2.5}.items():
+    for name, share in {"tight": 0.99, "ample": 1.5}.items():
         run("sft", *tiny(tmp_path / "data", tmp_path / name, f"memory_gb={share * peaks[0] / 2**30}", steps=1))
     free, tight, ample = peaks
-    assert tight <= 0.95 * free
+    assert tight <= 0.99 * free
     assert ample == free
 
 

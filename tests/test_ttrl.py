@@ -128,8 +128,8 @@ def test_sharing_the_prompt_gives_the_plain_loops_rollouts_and_gradient(folder, 
 def test_an_update_allocates_about_what_the_memory_plan_says(monkeypatch, recompute, layers):
     monkeypatch.setattr(hardware, "memory_outside_tensors", lambda: 0)
     learner = learner_of(tiny_folder(), f"recompute={recompute}")
-    group = Group(Prompt((5, 6, 7) * 900, 1, False), [Completion([9] * 1024, [-8.0] * 1024)], [1.0])
-    planned = learner._memory.needed(2700 + 1024, layers)
+    group = Group(Prompt((5, 6, 7) * 300, 1, False), [Completion([9] * 1024, [-8.0] * 1024)], [1.0])
+    planned = learner._memory.needed(900 + 1024, layers)
     assert planned / 2.5 < peak_bytes(lambda: learner.update([group])) <= planned
 
 

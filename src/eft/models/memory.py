@@ -15,7 +15,7 @@ from eft.models.loading import VOCABULARY_CHUNK, add_adapter
 
 _PROBE_TOKENS = (64, 192)
 _WORKING_LAYERS = 2  # a layer being recomputed, and its gradients
-_HEAD_TILES = 2  # of fp32 logits and their gradient, which the head holds at once
+_HEAD_TILES = {"cuda": 2, "cpu": 8}  # of fp32 logits, held at once; without its Triton kernel the head makes copies
 _FRAGMENTATION = 1.25  # activations of ever-changing sizes leave gaps in the heap
 _OPTIMISER_GROUP = 1e9  # sub_group_size in launch/deepspeed: parameters updated at once
 _GATHERED_SHARE = 0.1  # of the memory; up to this, keeping parameters gathered costs less than gathering them
@@ -85,7 +85,7 @@ def plan_memory(config: Any, layout: Layout, budget: float, capacity: float) -> 
         fixed = width * (total - trained) + 16 * trained + autocast_copies
     head_gradients = 0 if layout.lora and not layout.adapts_head else (4 + 2 * width) * head
     kept = _kept_per_token(config, layout)
-    head_tiles = _HEAD_TILES * 4 * min(config.vocab_size, VOCABULARY_CHUNK)
+    head_tiles = _HEAD_TILES[hardware.device().type] * 4 * min(config.vocab_size, VOCABULARY_CHUNK)
     fixed += head_gradients + hardware.memory_outside_tensors()
     return MemoryPlan(budget, fixed, kept, width * config.hidden_size, head_tiles, keep_gathered, total, trained)
 
