@@ -28,7 +28,6 @@ from eft.rl.learner import Group, Learner
 from eft.rl.learning_search import LearningSearch
 from eft.rl.ttrl import join_ranks
 from eft.sandbox.client import Sandbox
-from eft.search.attempt import Attempts
 from eft.tasks.suites import resolve_one
 from eft.tasks.task import Evaluation
 
@@ -88,9 +87,8 @@ def plain_gradient(model: Any, groups: Sequence[Group], kl: float, batch: int = 
 
 async def plain_step(search: LearningSearch) -> list[str]:
     config, chat, model = search.config, search.chat, search.learner.model
-    attempts, generated = Attempts(search.task, config.search, search.seed), []
-    for place, parent in enumerate(search.archive.pick()):
-        proposal = search.propose(1, place, parent)
+    attempts, generated = search.attempts, []
+    for proposal in search.propose(1):
         prompt = chat.prompt(Request(proposal.system, proposal.user, 0, proposal.rewrite).messages)
         seeds = [attempts.seed(proposal.iteration + row) for row in range(config.rollouts)]
         generated.append((proposal, prompt, plain_generate(model, prompt, seeds, chat.stops)))
@@ -150,7 +148,7 @@ async def compare(config: TestTimeRL, repeats: int) -> None:
                 )
             alike += [a == b for a, b in zip(*replies, strict=True)]
             cosines.append(torch.cosine_similarity(moves[0], moves[1], dim=0).item())
-    proposal = first.propose(1, 0, first.archive.pick()[0])
+    proposal = first.propose(1)[0]
     tokens = len(chat.prompt(Request(proposal.system, proposal.user, 0, False).messages).tokens)
     ratios = [plain / ours for plain, ours in zip(*seconds.values(), strict=True)]
     cells = [f"{config.parents} × {config.rollouts}", tokens, "bf16" if learner.layout.bf16 else "fp32"]

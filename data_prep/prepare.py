@@ -123,7 +123,7 @@ def write_card(path: Path, summary: dict[str, Any], samples: list[Entry], config
 
 def warnings(scans: list[Scan]) -> list[str]:
     lines = {line for each in scans for line in each.warnings}
-    with_prompts = defaultdict(set)
+    with_prompts: dict[Path, set[str]] = defaultdict(set)
     for each in scans:
         with_prompts[each.run].update(entry.id for entry in each.entries if entry.dropped != "no_prompt")
     for each in scans:

@@ -1,11 +1,11 @@
 """One program on one task → one JSON line."""
 
-import asyncio
 import json
 
 from eft.cli import run_stage
 from eft.config import Limits, TaskSources, UserPath
 from eft.sandbox.client import Sandbox
+from eft.search.event_loop import run_to_the_end
 from eft.tasks.suites import resolve_one
 from eft.tasks.task import Evaluation
 
@@ -24,7 +24,7 @@ def main(config: Config) -> None:
         async with Sandbox(config.sandbox) as sandbox:
             return await task.evaluate(code, sandbox)
 
-    evaluation = asyncio.run(evaluate())
+    evaluation = run_to_the_end(evaluate())
     value, error = evaluation.value, evaluation.error
     print(
         json.dumps(

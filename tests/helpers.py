@@ -1,15 +1,12 @@
 import asyncio
 import json
-import runpy
 import socket
 import subprocess
 import sys
 import time
 from pathlib import Path
-from unittest import mock
 
-from eft import cli
-from eft.cli.compose import load_config
+from eft import run as run_stage
 from eft.config import Limits, TaskSources
 from eft.sandbox.client import Sandbox
 from eft.tasks.suites import resolve
@@ -21,13 +18,8 @@ CPU_ZERO3 = ROOT / "launch" / "accelerate" / "cpu_zero3.yaml"
 
 
 def run(stage, *overrides):
-    """Run a stage's script in this process. A UserError is raised, not printed."""
-
-    def run_stage(name, schema, function):
-        function(load_config(name, schema, [str(override) for override in overrides]))
-
-    with mock.patch.object(cli, "run_stage", run_stage):
-        runpy.run_path(str(ROOT / cli.STAGES[stage][0]), run_name="__main__")
+    """Run a stage in this process. A UserError is raised, not printed."""
+    run_stage(stage, *map(str, overrides))
 
 
 def eft(*arguments, **options):

@@ -17,7 +17,7 @@ from openevolve.database import Program, ProgramDatabase
 from eft.config import TaskSources
 from eft.errors import UserError
 from eft.identity import digest
-from eft.search.population import _OrderedSet
+from eft.search.parents.islands import _OrderedSet
 from eft.tasks.suites import resolve
 from tests.helpers import EFT, ROOT, edit, lines, read, run, wait_for
 from tests.stand_in import mutate

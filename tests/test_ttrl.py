@@ -23,7 +23,6 @@ from eft.records import Reply, Transition
 from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
 from eft.rl.learner import Group, Learner
 from eft.rl.ttrl import join_ranks
-from eft.search.puct import Archive
 from eft.tasks.task import Evaluation
 from tests.helpers import EFT, ROOT, entry, lines, read, run, two_ranks, wait_for, write_lines
 from tests.training_helpers import peak_bytes, tiny, weights
@@ -48,31 +47,6 @@ def test_invalid_programs_rank_last_and_advantages_keep_the_order(scores):
     ordered = [gain for _, gain in sorted(zip(group, entropic_advantages(group, adaptive_beta(group)), strict=True))]
     assert all(map(math.isfinite, ordered))
     assert ordered == sorted(ordered)
-
-
-def rollouts(first, *scores):
-    blank = Transition("t", "r", "eft", "", "", "", Reply(""), "", "", {}, {})
-    return [
-        replace(blank, id=str(first + n), child_code=f"x = {s}", child_metrics=(VALID(s) if s else INVALID).metrics)
-        for n, s in enumerate(scores)
-    ]
-
-
-def test_puct_matches_a_hand_computation():
-    archive = Archive("start", VALID(1), 2, settings.Puct(c=1, children=2, states=5))
-    left, right = archive.pick()
-    archive.add([left, right], [rollouts(1, 4, 3, 2, None), rollouts(5, 2.5, 4, None, None)])
-    # The third child of `left` is pruned, and the 4 of `right` is a copy. Scale 4 − 2.5, T = 8, priors 5/15 to 1/15.
-    bonus = 1.5 * 3 / 15
-    expected = {4: 4 + 5 * bonus, 3: 3 + 4 * bonus, 2.5: 2.5 + 3 * bonus, left: 4 + 2 * bonus / 5, right: 4 + bonus / 5}
-    assert {s.value if s.parent else s: score for s, score in archive.scores().items()} == pytest.approx(expected)
-    best, second = archive.pick()
-    assert (best.value, second.value) == (4, 3)
-    archive.add([best, second], [rollouts(9, 9, None), rollouts(11, None, None)])
-    assert ([s.value for s in archive.states], left.rollouts, best.rollouts) == ([1, 1, 9, 4, 3], 8, 2)
-    # Next after the 9 comes its parent, with Q = 9, and it is passed over for a state of another line.
-    ranked = sorted(archive.scores(), key=archive.scores().get, reverse=True)
-    assert (ranked[1], [state.value for state in archive.pick()]) == (best, [9, 3])
 
 
 @pytest.fixture(params=["qwen3.5", "llama with a tied head"])

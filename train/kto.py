@@ -3,6 +3,8 @@
 accelerate launch train/kto.py model=qwen3.5-9b
 """
 
+from typing import TYPE_CHECKING
+
 from pydantic import PositiveInt
 
 from eft.cli import run_stage
@@ -13,35 +15,55 @@ from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.terminal import say
 from eft.training.preflight import check_training, is_trained
 
+if TYPE_CHECKING:
+    from torch import Tensor
+    from trl import KTOConfig
+
 
 class Config(Training):
     kl_pairs: PositiveInt
     sft_out: UserPath
 
 
-def main(config: Config) -> None:
-    data = Prepared.open(config.data)
-    data.files("kto", "train")
-    config = from_the_sft_checkpoint(config, NOTHING_UPCOMING)
-    if is_trained("kto", config):
-        say(f"The model is in {config.out / 'model'}")
-        return
+def kto_losses(log_ratios: "Tensor", desirable: "Tensor", kl: float, arguments: "KTOConfig") -> "Tensor":
+    """Each sample's loss. A log-ratio is log p(reply) under the model, less that under the model it started as."""
+    margins = (log_ratios - kl).where(desirable, kl - log_ratios)
+    losses = 1 - (arguments.beta * margins).sigmoid()
+    weighted: Tensor = (arguments.desirable_weight * losses).where(desirable, arguments.undesirable_weight * losses)
+    return weighted
 
+
+def main(config: Config) -> None:
+    data = Prepared.open(config.data, needs="kto")
+    config = from_the_sft_checkpoint(config, NOTHING_UPCOMING)
+    if not is_trained("kto", config):
+        train(config, data)
+    if not config.dry_run:
+        say(f"The model is in {config.out / 'model'}")
+
+
+def train(config: Config, data: Prepared) -> None:
+    # These take seconds to import, so a mistake in the config is reported first.
     from eft.training.estimate import announce
     from eft.training.job import Job
-    from eft.training.kto import ReplyKTOTrainer
+    from eft.training.kto import KTOLoss, kto_arguments
+    from eft.training.trainer import StepTrainer
 
+    # Tokenise, drop what is too long, fix the order of the steps, and work out the memory.
     job = Job.plan("kto", config, data)
     announce(job)
     if config.dry_run:
         return
 
-    arguments = ReplyKTOTrainer.arguments(job)
-    say(f"Class weights: Imp {arguments.desirable_weight:.3g}, Reg {arguments.undesirable_weight:.3g}.")
+    # With more than one rank this sets up ZeRO-3, so that the weights are sharded as they load.
+    arguments = kto_arguments(job)
     with job.output() as unfinished:
         if unfinished:
-            ReplyKTOTrainer(job, arguments, config.kl_pairs).fit()
-    say(f"The model is in {config.out / 'model'}")
+            model = job.load_model()
+            loss = KTOLoss(kto_losses, arguments, config.kl_pairs)
+            # Before its first update, the model scores the samples as its own reference.
+            trainer = StepTrainer(model, arguments, job, loss=loss, before_first_step=loss.prepare)
+            trainer.fit()
 
 
 def check(config: Config, upcoming: Upcoming) -> bool:

@@ -3,6 +3,9 @@
 accelerate launch train/sft.py model=qwen3.5-9b
 """
 
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
 from eft.cli import run_stage
 from eft.config import Training
 from eft.data.prepared import Prepared
@@ -10,18 +13,32 @@ from eft.runs import Upcoming
 from eft.terminal import say
 from eft.training.preflight import check_training, is_trained
 
+if TYPE_CHECKING:
+    from eft.training.passes import Passes
+    from eft.training.samples import Samples
+
+
+def sft_loss(passes: "Passes", samples: "Samples", rows: Sequence[int]) -> dict[str, float]:
+    """The mean negative log-likelihood of a batch's reply tokens."""
+    reply_tokens = sum(samples.reply_length((row, row)) for row in rows)
+    return {"loss": passes.loss(samples, rows, lambda micro_batch, log_probs: -log_probs.sum() / reply_tokens)}
+
 
 def main(config: Training) -> None:
-    data = Prepared.open(config.data)
-    data.files("sft", "train")
-    if is_trained("sft", config):
+    data = Prepared.open(config.data, needs="sft")
+    if not is_trained("sft", config):
+        train(config, data)
+    if not config.dry_run:
         say(f"The model is in {config.out / 'model'}")
-        return
 
-    # These take seconds to import, so a mistake above is reported first.
+
+def train(config: Training, data: Prepared) -> None:
+    # These take seconds to import, so a mistake in the config is reported first.
+    from trl import SFTConfig
+
     from eft.training.estimate import announce
     from eft.training.job import Job
-    from eft.training.sft import ReplySFTTrainer
+    from eft.training.trainer import StepTrainer
 
     # Tokenise, drop what is too long, fix the order of the steps, and work out the memory.
     job = Job.plan("sft", config, data)
@@ -30,11 +47,12 @@ def main(config: Training) -> None:
         return
 
     # With more than one rank this sets up ZeRO-3, so that the weights are sharded as they load.
-    arguments = ReplySFTTrainer.arguments(job)
+    arguments = job.arguments(SFTConfig)
     with job.output() as unfinished:
         if unfinished:
-            ReplySFTTrainer(job, arguments).fit()
-    say(f"The model is in {config.out / 'model'}")
+            model = job.load_model()
+            trainer = StepTrainer(model, arguments, job, loss=sft_loss)
+            trainer.fit()
 
 
 def check(config: Training, upcoming: Upcoming) -> bool:

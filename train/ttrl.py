@@ -3,7 +3,6 @@
 accelerate launch train/ttrl.py model=qwen3-8b model.path=Finch-8B task=erdos_min_overlap
 """
 
-import asyncio
 from functools import partial
 
 from eft.cli import run_stage
@@ -11,6 +10,7 @@ from eft.cli.searches import check_search, plan_search
 from eft.config import TestTimeRL
 from eft.runs import Upcoming, read_manifest
 from eft.search.cost import estimate
+from eft.search.event_loop import run_to_the_end
 from eft.search.runner import show_outcomes
 from eft.terminal import is_main_process, say
 
@@ -34,7 +34,7 @@ def main(config: TestTimeRL) -> None:
         found = "best program and adapter are" if config.learn else "best program is"
         say(f"Each seed's {found} in {config.out / task.name}")
     elif not finished:
-        asyncio.run(work(lambda: None))
+        run_to_the_end(work(lambda: None))
     ranks.destroy_process_group()
 
 

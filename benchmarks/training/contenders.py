@@ -42,12 +42,16 @@ class Timer(TrainerCallback):  # type: ignore[misc]
 
 
 def eft(spec: dict[str, Any], timer: Timer) -> None:
+    from trl import SFTConfig
+
     from eft.cli.compose import load_config
     from eft.config import Training
     from eft.data.prepared import Prepared
     from eft.training.job import Job
-    from eft.training.kto import ReplyKTOTrainer
-    from eft.training.sft import ReplySFTTrainer
+    from eft.training.kto import KTOLoss, kto_arguments
+    from eft.training.trainer import StepTrainer
+    from train.kto import kto_losses
+    from train.sft import sft_loss
 
     overrides = [f"{key}={spec[key]}" for key in ("data", "out", "batch_size")]
     overrides += [
@@ -59,7 +63,6 @@ def eft(spec: dict[str, Any], timer: Timer) -> None:
     config = load_config(
         "sft", Training, [*overrides, "+trainer.train_sampling_strategy=sequential", *spec["overrides"]]
     )
-    kind: Any = ReplySFTTrainer if spec["stage"] == "sft" else ReplyKTOTrainer
     if spec["stage"] == "kto":
         config.trainer.update(desirable_weight=1.0, undesirable_weight=1.0)
     job = Job.plan(spec["stage"], config, Prepared.open(config.data))
@@ -67,8 +70,13 @@ def eft(spec: dict[str, Any], timer: Timer) -> None:
         job.largest_micro_batch, job.memory.layers_to_recompute(job.largest_micro_batch, config.recompute)
     )
     Path(spec["out"], "estimate_gb").write_text(str(needed / 2**30))
-    kl_pairs = [max(config.batch_size // 8, 2)] * (spec["stage"] == "kto")  # the default's 16 in 128
-    trainer = kind(job, kind.arguments(job), *kl_pairs)
+    if spec["stage"] == "sft":
+        arguments = job.arguments(SFTConfig)
+        trainer = StepTrainer(job.load_model(), arguments, job, sft_loss)
+    else:
+        arguments = kto_arguments(job)
+        loss = KTOLoss(kto_losses, arguments, kl_pairs=max(config.batch_size // 8, 2))  # the default's 16 in 128
+        trainer = StepTrainer(job.load_model(), arguments, job, loss, loss.prepare)
     trainer.add_callback(timer)
     trainer.fit()
 

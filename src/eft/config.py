@@ -125,7 +125,21 @@ class Training(Settings):
         return keys
 
 
+class Puct(Settings):
+    c: NonNegativeFloat = 1.0
+    children: PositiveInt = 2  # kept per parent
+    states: PositiveInt = 1000  # kept in all
+
+
 class Search(Settings):
+    """How parents are chosen, and what their prompts show and ask for."""
+
+    # These have defaults so that a user's own file need not list them.
+    choose: str = "islands"  # a module of eft.search.parents, or a file
+    at_once: PositiveInt | None = None
+    puct: Puct = Puct()
+    options: dict[str, Any] = {}  # for a chooser of the user's own
+
     mode: Literal["diff", "rewrite", "mixed"] | None
     islands: PositiveInt
     top_programs: NonNegativeInt
@@ -135,10 +149,29 @@ class Search(Settings):
     templates: str | None  # openevolve, short or a folder
     max_code_length: PositiveInt
 
+    @property
+    def in_flight(self) -> int:
+        """How many attempts of one search await their result at once."""
+        return self.at_once or (self.islands if self.choose == "islands" else 1)
+
     @field_serializer("templates")
-    def _without_the_path(self, templates: str | None) -> str | None:
-        """For the record. A folder may move, and its content is recorded among the inputs."""
+    def _without_the_folder(self, templates: str | None) -> str | None:
+        """For the record. A user's folder may move, and its content is recorded among the inputs."""
         return templates if templates in (None, "openevolve", "short") else "a folder"
+
+    @field_serializer("choose")
+    def _without_the_file(self, choose: str) -> str:
+        return "a file" if choose.endswith(".py") else choose
+
+    def without_effect(self) -> dict[str, str]:
+        if self.choose.endswith(".py"):
+            return {}
+        keys = {"search.options": "it is for a chooser of your own"}
+        if self.choose != "islands":
+            keys |= {f"search.{key}": "it is for islands" for key in ("islands", "migration_interval", "archive_size")}
+        if self.choose != "puct":
+            keys["search.puct"] = "it is for search=puct"
+        return keys
 
 
 class Endpoint(Settings):
@@ -238,7 +271,7 @@ class Searching(TaskSources):
         keys = {f"model.{key}": "it is for training" for key in Model.model_fields if key not in Weights.model_fields}
         if not self.endpoint.url:
             keys["endpoint.request"] = "it needs endpoint.url"
-        return keys
+        return keys | self.search.without_effect()
 
 
 class PolicySearching(Searching):
@@ -258,12 +291,6 @@ class PolicySearching(Searching):
     def without_effect(self) -> dict[str, str]:
         for_agents = {} if self.agent else dict.fromkeys(("agent_timeout", "agents_at_once"), "it needs agent=")
         return super().without_effect() | for_agents
-
-
-class Puct(Settings):
-    c: NonNegativeFloat
-    children: PositiveInt  # kept per parent
-    states: PositiveInt  # kept in all
 
 
 class TestTimeRL(TaskSources):
@@ -295,7 +322,20 @@ class TestTimeRL(TaskSources):
     sandbox: Limits
 
     def without_effect(self) -> dict[str, str]:
-        return {"endpoint.request": "the update needs the model's own distribution"}
+        of_choosers = ("choose", "at_once", "puct", "options", "islands", "migration_interval", "archive_size")
+        keys = {f"search.{key}": "parents are chosen by PUCT; see parents= and puct=" for key in of_choosers}
+        return keys | {"endpoint.request": "the update needs the model's own distribution"}
+
+    @model_validator(mode="after")
+    def _chooses_by_puct(self) -> Self:
+        if self.search.choose not in ("islands", "puct"):  # the first is the default of every search config
+            raise ValueError(f"test-time RL chooses its parents by PUCT, so search={self.search.choose} has no effect")
+        return self
+
+    @property
+    def puct_search(self) -> Search:
+        """`search`, with a step's parents chosen together by PUCT."""
+        return self.search.model_copy(update={"choose": "puct", "at_once": self.parents, "puct": self.puct})
 
     @computed_field  # type: ignore[prop-decorator]
     @property

@@ -24,6 +24,7 @@ def upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(recorded)
     if "search" in settings:
         settings |= _OBJECTIVE
+        settings["search"] = {"choose": "islands", **settings["search"]}
         request = _NOT_SENT if settings["endpoint"]["model"] and "learn" not in settings else {}
         settings["endpoint"] = {**settings["endpoint"], "request": json.dumps(request, sort_keys=True)}
     if "trainer" in settings:  # the other keys had no effect

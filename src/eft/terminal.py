@@ -23,7 +23,9 @@ def is_main_process() -> bool:
 
 
 def console(stderr: bool = False) -> Console:
-    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, quiet=not is_main_process())
+    return Console(
+        stderr=stderr, markup=False, highlight=False, emoji=False, force_jupyter=False, quiet=not is_main_process()
+    )
 
 
 def printable(text: str) -> str:

@@ -6,11 +6,12 @@ import re
 import runpy
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn, get_type_hints
 
 from eft.cli.compose import Config, choices, load_config
+from eft.config import Settings
 from eft.errors import UserError
 from eft.paths import RECIPE, is_full
 from eft.terminal import printable
@@ -41,11 +42,24 @@ def main() -> None:
             print(f"  {name:<10}{summary}")
         print("\n`eft <stage> --help` lists a stage's keys and their defaults.")
         return
-    if stage not in STAGES:
-        _fail(f"no stage named {stage!r}; the stages are {', '.join(STAGES)}")
-    script = str(RECIPE / STAGES[stage][0])
+    try:
+        script = _script_of(stage)
+    except UserError as error:
+        _fail(str(error))
     sys.argv = [script, *overrides]
     runpy.run_path(script, run_name="__main__")
+
+
+def load_stage(stage: str, overrides: Sequence[str]) -> tuple[dict[str, Any], Settings]:
+    """What a stage's script defines, such as `main` and `check`, and the config to call them with."""
+    script = runpy.run_path(_script_of(stage))
+    return script, load_config(stage, get_type_hints(script["main"])["config"], overrides)
+
+
+def _script_of(stage: str) -> str:
+    if stage not in STAGES:
+        raise UserError(f"no stage named {stage!r}; the stages are {', '.join(STAGES)}")
+    return str(RECIPE / STAGES[stage][0])
 
 
 def run_stage(stage: str, schema: type[Config], function: Callable[[Config], None]) -> None:
@@ -71,7 +85,7 @@ def run_stage(stage: str, schema: type[Config], function: Callable[[Config], Non
 
 
 def _out_of_room(error: BaseException, out: Path | None) -> bool:
-    """Libraries report a full disk in their own ways, and torch.save does not name it at all."""
+    """Whether an error came of a full disk. Libraries report one in their own ways, and torch.save not at all."""
     said_so = os.strerror(errno.ENOSPC) in "".join(traceback.format_exception(error))
     return said_so or (out is not None and out.exists() and is_full(out))
 

@@ -3,11 +3,13 @@
 import difflib
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
@@ -52,7 +54,7 @@ def _key(override: str) -> str:
 
 def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:
     _refuse_shadowed(overrides)
-    with initialize_config_dir(str(RECIPE / "conf"), version_base="1.3"):
+    with _our_hydra():
         try:
             own = [f"hydra.searchpath=[{_quote(f'file://{folder}')}]" for folder in _conf_folders()[1:]]
             config = compose(stage, [*own, *overrides])
@@ -74,6 +76,18 @@ def _compose(stage: str, overrides: Sequence[str]) -> dict[Any, Any]:
     for group in {"experiment", "collection"} & values.keys():
         raise UserError(f"the first line of your {group}'s YAML must be: # @package _global_")
     return values
+
+
+@contextmanager
+def _our_hydra() -> Iterator[None]:
+    """Point Hydra at our configs for a while. A program that calls `eft.run` may have set it up for its own."""
+    callers = GlobalHydra.instance().hydra
+    GlobalHydra.instance().clear()
+    try:
+        with initialize_config_dir(str(RECIPE / "conf"), version_base="1.3"):
+            yield
+    finally:
+        GlobalHydra.instance().hydra = callers
 
 
 def _unknown_key(stage: str, key: str) -> str:
@@ -139,7 +153,7 @@ def _quote(text: str) -> str:
 
 
 def _conf_folders() -> list[Path]:
-    """Ours, and then the user's: $EFT_CONF, or conf/ in the working folder."""
+    """Our conf/ folder, and then the user's: $EFT_CONF, or conf/ in the working folder."""
     own = Path(os.environ.get("EFT_CONF") or "conf").expanduser().resolve()
     if os.environ.get("EFT_CONF") and not own.is_dir():
         raise UserError(f"$EFT_CONF is {own}, which is not a folder")
@@ -152,7 +166,7 @@ def choices(group: str) -> list[str]:
 
 
 def _refuse_shadowed(overrides: Sequence[str]) -> None:
-    """Hydra would take ours without a word."""
+    """Refuse a config of the user's that has the name of one of ours, since Hydra would take ours without a word."""
     for group, _, choice in (override.partition("=") for override in overrides):
         if choice in choices(group):
             ours, *others = (path for folder in _conf_folders() if (path := folder / group / f"{choice}.yaml").exists())

@@ -20,6 +20,7 @@ from eft.paths import gpu_count
 from eft.runs import NOTHING_UPCOMING, Upcoming, began_in_format_1, is_finished, read_manifest
 from eft.sandbox.client import Sandbox
 from eft.search.cost import estimate
+from eft.search.event_loop import run_to_the_end
 from eft.search.results import Results
 from eft.search.runner import SearchPlan, require_valid_starts, search_all
 from eft.search.terms import read_terms
@@ -93,7 +94,7 @@ def check_search(plan: SearchPlan) -> bool:
         if tasks:
             await _try_starting_programs(tasks, config.sandbox)
 
-    asyncio.run(try_out())
+    run_to_the_end(try_out())
     return False
 
 
@@ -118,7 +119,7 @@ def _confirm_the_served_model(config: Searching | TestTimeRL) -> None:
         from eft.llm.connection import Unreachable
 
         with suppress(Unreachable):
-            asyncio.run(_ask_the_endpoint(config))
+            run_to_the_end(_ask_the_endpoint(config))
 
 
 def search(stage: str, config: Searching) -> Results | None:

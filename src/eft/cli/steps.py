@@ -6,7 +6,6 @@ finished, and otherwise raises whatever it can foresee would stop that work.
 
 import json
 import os
-import runpy
 import shlex
 import signal
 import subprocess
@@ -15,13 +14,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Self, get_type_hints
+from typing import Self
 
-from eft.cli import STAGES
-from eft.cli.compose import load_config
+from eft.cli import load_stage
 from eft.data.parallel import run_all
 from eft.errors import UserError
-from eft.paths import RECIPE, die_with_parent, gpu_count
+from eft.paths import die_with_parent, gpu_count
 from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.terminal import say
 
@@ -54,8 +52,7 @@ class Step:
 
     def check(self, upcoming: Upcoming) -> bool:
         """Ask the stage whether this step is finished. It raises if the step could not run."""
-        script = runpy.run_path(str(RECIPE / STAGES[self.stage][0]))
-        config = load_config(self.stage, get_type_hints(script["main"])["config"], self.arguments[1:])
+        script, config = load_stage(self.stage, self.arguments[1:])
         return bool(script["check"](config, upcoming))
 
     def run(self, accelerate: Path | None = None) -> None:

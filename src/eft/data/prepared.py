@@ -25,7 +25,8 @@ class Prepared:
     summary: Mapping[str, Any]
 
     @classmethod
-    def open(cls, folder: Path) -> "Prepared":
+    def open(cls, folder: Path, needs: str | None = None) -> "Prepared":
+        """Open a finished folder. `needs` is a stage that it must have whole training samples for."""
         manifest = read_manifest(folder)
         if manifest is None or manifest["stage"] != "prepare" or not manifest["finished"]:
             quoted = shlex.quote(str(folder))
@@ -33,7 +34,10 @@ class Prepared:
             own_logs = f"eft prepare sources={quoted} out=D" if raw else f"eft prepare 'sources=[RUNS]' out={quoted}"
             command = "eft prepare collection=finch" if folder == DEFAULT_FOLDER.absolute() else own_logs
             raise UserError(f"no prepared data in {folder}; run: {command}")
-        return cls(folder, read_json(folder / SUMMARY))
+        prepared = cls(folder, read_json(folder / SUMMARY))
+        if needs:
+            prepared.files(needs, "train")
+        return prepared
 
     def files(self, stage: str, split: str) -> list[Path]:
         files = sorted(self.folder.glob(f"{stage}/{split}-{SHARD_NUMBER}.parquet"))

@@ -61,7 +61,7 @@ def scan(found: Found, spill: Path, min_improvement: float, spill_labels: set[La
     with spill.open("wb") as file:
         for transition in formats()[log.format].read(log):
             metric_names.update(transition.child_metrics)
-            transition = _scored_as_asked(transition, source)
+            transition = scored_as_asked(transition, source)
             reply = normalise(transition.reply)
             parts = (transition.system, transition.user, reply.reasoning, reply.content)
             texts = [part.encode(errors="replace") for part in parts]  # a log can hold half of an emoji
@@ -103,7 +103,7 @@ def scan(found: Found, spill: Path, min_improvement: float, spill_labels: set[La
     return Scan(entries, recogniser.matches(), log.run, content_hash, warnings, log.setting_for_prompts, log.unread)
 
 
-def _scored_as_asked(transition: Transition, source: Source) -> Transition:
+def scored_as_asked(transition: Transition, source: Source) -> Transition:
     if source.metric is None:
         return transition
     maximize = source.direction == "maximize"

@@ -11,6 +11,7 @@ import torch
 import torch.distributed as dist
 
 from eft.errors import UserError, first_line
+from eft.models import internals
 from eft.paths import gpu_count
 
 GB = 2**30
@@ -76,7 +77,7 @@ def has_fast_bf16() -> bool:
     """Without the instructions for it, a CPU emulates bf16 many times slower than fp32."""
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return internals.cpu_has_bf16()
 
 
 def kernels(has_delta_net: bool) -> dict[str, bool]:

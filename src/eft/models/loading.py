@@ -14,7 +14,7 @@ from trl.kernels import ChunkedLogProbFunction
 
 from eft.config import Lora
 from eft.errors import UserError
-from eft.models import hardware
+from eft.models import hardware, internals
 from eft.models.checkpoints import ADAPTER_CONFIG, layers
 from eft.runs import read_json
 
@@ -73,12 +73,10 @@ def token_log_probs(head: Any, hidden: torch.Tensor, targets: torch.Tensor, temp
     weight = head.weight
     if isinstance(head, LoraLayer) and not head.disable_adapters:
         # W·h + s·B·A·h is [W, B] times [h, s·A·h].
-        down, up = head.lora_A["default"], head.lora_B["default"]
-        extra = down(hidden.to(down.weight.dtype)) * head.scaling["default"]
-        hidden, weight = (
-            torch.cat([hidden, extra.to(hidden.dtype)], 1),
-            torch.cat([weight, up.weight.to(weight.dtype)], 1),
-        )
+        down, up, scale = internals.lora_factors(head)
+        extra = down(hidden.to(down.weight.dtype)) * scale
+        hidden = torch.cat([hidden, extra.to(hidden.dtype)], 1)
+        weight = torch.cat([weight, up.weight.to(weight.dtype)], 1)
     log_probs: torch.Tensor = ChunkedLogProbFunction.apply(
         hidden, weight, head.bias, targets, temperature, VOCABULARY_CHUNK, None, 1.0, ()
     )[0]

@@ -10,7 +10,7 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
 from trl.kernels.chunked_logprob import TOKEN_CHUNK_SIZE
 
 from eft.config import Lora
-from eft.models import hardware
+from eft.models import hardware, internals
 from eft.models.loading import VOCABULARY_CHUNK, add_adapter
 
 _PROBE_TOKENS = (64, 192)
@@ -117,7 +117,7 @@ def _kept_per_token(config: Any, layout: Layout) -> tuple[float, ...]:
     probe = copy.deepcopy(config)
     probe.update({"vocab_size": 8, "pad_token_id": None, "num_hidden_layers": len(set(types))})
     probe.layer_types = sorted(set(types))
-    probe._attn_implementation = hardware.attention(layout.bf16)
+    internals.set_attention(probe, hardware.attention(layout.bf16))
     with torch.device("meta"):
         model = _build(probe, layout)
     model.to_empty(device=hardware.device())

@@ -11,9 +11,10 @@ from typing import Any
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers.cache_utils import Cache, DynamicLayer, LinearAttentionLayer
+from typing_extensions import override
 
 from eft.errors import UserError
-from eft.models import hardware
+from eft.models import hardware, internals
 from eft.models.loading import causal_lm, token_log_probs
 from eft.models.memory import layer_types
 
@@ -25,12 +26,14 @@ class _Attention(DynamicLayer):
         super().__init__()
         self._before, self.after = before, States()
 
+    @override
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
         if not self._before:
             self.after = {"keys": keys, "values": values}
             return keys, values
         return torch.cat([self._before["keys"], keys], dim=-2), torch.cat([self._before["values"], values], dim=-2)
 
+    @override
     def get_seq_length(self) -> int:
         return self._before["keys"].shape[-2] if self._before else 0
 
@@ -41,12 +44,14 @@ class _DeltaNet(LinearAttentionLayer):
         self._before, self._length, self.after = before, length, States()
         self.has_previous_state[0], self.recurrent_states[0] = bool(before), before.get("recurrent")
 
+    @override
     def update_conv_state(self, inputs: torch.Tensor, *_: Any, conv_kernel_size: int, **__: Any) -> torch.Tensor:
         if not self._before:
             self.after["conv"] = inputs[..., -conv_kernel_size:]
             return inputs
         return torch.cat([self._before["conv"], inputs], dim=-1)
 
+    @override
     def update_recurrent_state(self, state: torch.Tensor, *_: Any, **__: Any) -> torch.Tensor:
         if not self._before:
             self.after["recurrent"] = state
@@ -65,7 +70,7 @@ class SharedPrompt:
         if others := set(self._types) - {"full_attention", "linear_attention"}:
             raise UserError(f"models with {min(others)} layers are not supported")
         for layer in self._model.base_model.layers:
-            layer._can_checkpoint_with_cache = True  # else a layer that is recomputed would lose the prompt
+            internals.keep_cache_when_recomputed(layer)  # which holds the prompt
         # The last token is left for the replies' pass, since it predicts their first.
         cache = self._cache([{} for _ in self._types], 0)
         self._run(torch.tensor([prompt[:-1]], device=hardware.device()), cache)

@@ -13,6 +13,7 @@ import torch
 from eft.errors import UserError
 from eft.llm.answers import Rejection, read_token_completion
 from eft.llm.connection import Connection
+from eft.models import internals
 from eft.models.generation import Completion, Prompt
 from eft.rl.learner import Learner
 
@@ -114,7 +115,9 @@ class ServedGenerator:
 
 
 def _disturb(layers: Sequence[Any], strength: float) -> None:
+    """Give each LoRA layer a random change, of about `strength` times the size of the layer's own weights."""
     for layer in layers:
-        down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-        spread = layer.get_base_layer().weight.std() / (down.std() * len(down) ** 0.5 * layer.scaling["default"])
-        torch.nn.init.normal_(up, std=strength * spread.item())
+        down, up, scale = internals.lora_factors(layer)
+        rank = len(down.weight)
+        spread = layer.get_base_layer().weight.std() / (down.weight.std() * rank**0.5 * scale)
+        torch.nn.init.normal_(up.weight, std=strength * spread.item())

@@ -1,7 +1,7 @@
 """One attempt: a prompt about a parent, and the transition that a reply to it gives."""
 
 import random
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -13,6 +13,7 @@ from eft.config import Search
 from eft.identity import digest
 from eft.prompts import BadReply, apply_reply
 from eft.records import REFUSED, Reply, Transition
+from eft.search.parents import Choice
 from eft.search.style import edit_mode, template_folder
 from eft.tasks.task import Evaluation, Task
 
@@ -21,6 +22,8 @@ _UNUSABLE = {"length": "the reply was cut off", "prompt_too_long": "the prompt e
 
 @dataclass(frozen=True)
 class Proposal:
+    """An attempt that awaits its reply."""
+
     iteration: int
     parent: Program
     parent_id: str  # the attempt that first gave the parent's code
@@ -36,7 +39,7 @@ class Proposal:
 
 @contextmanager
 def drawing_from(stream: random.Random) -> Iterator[None]:
-    """OpenEvolve draws from the global generator, which concurrent searches would share."""
+    """Make `stream` the global generator for a while. OpenEvolve draws from that, and searches run side by side."""
     outside = random.getstate()
     random.setstate(stream.getstate())
     try:
@@ -63,18 +66,11 @@ class Attempts:
             )
         )
 
-    def propose(
-        self,
-        iteration: int,
-        parent: Program,
-        parent_id: str,
-        others: Sequence[Program],
-        inspirations: Sequence[Program],
-        feedback: Mapping[str, str],
-    ) -> Proposal:
-        """OpenEvolve's prompt. It shows the best of `others` as the history."""
+    def propose(self, iteration: int, choice: Choice, parent_id: str, feedback: Mapping[str, str]) -> Proposal:
+        """Build OpenEvolve's prompt for this choice of parent."""
         settings = self._settings
-        ranked = sorted(others, key=lambda program: program.metrics["combined_score"], reverse=True)
+        parent = choice.parent
+        ranked = sorted(choice.history, key=lambda program: program.metrics["combined_score"], reverse=True)
         shown = [program.to_dict() for program in ranked[: settings.top_programs + settings.diverse_programs]]
         rewrite = self._mode == "rewrite" or (self._mode == "mixed" and iteration % 2 == 0)
         with drawing_from(random.Random(f"{self._seed}:{iteration}")):
@@ -84,7 +80,7 @@ class Attempts:
                 program_metrics=parent.metrics,
                 previous_programs=shown[: settings.top_programs],
                 top_programs=shown,
-                inspirations=[program.to_dict() for program in inspirations],
+                inspirations=[program.to_dict() for program in choice.inspirations],
                 language=self._task.language,
                 evolution_round=iteration,
                 diff_based_evolution=not rewrite,
@@ -94,11 +90,11 @@ class Attempts:
         return Proposal(iteration, parent, parent_id, rewrite, prompt["system"], prompt["user"])
 
     def seed(self, iteration: int) -> int:
-        """For sampling the attempt's reply."""
+        """The seed for sampling the attempt's reply."""
         return int(digest(self.run, iteration), 16) % 2**31
 
     def child(self, proposal: Proposal, reply: Reply) -> tuple[str, str]:
-        """Its code, and a summary of the change."""
+        """The code that a reply gives, and a summary of the change. Raises `BadReply` if it gives none."""
         if reply.finish_reason == REFUSED:
             raise BadReply(f"the server refused the prompt: {reply.content}")
         if reply.finish_reason in _UNUSABLE:
@@ -111,6 +107,7 @@ class Attempts:
     async def transition(
         self, proposal: Proposal, reply: Reply, evaluate: Callable[[str], Awaitable[Evaluation]]
     ) -> Transition:
+        """Apply the reply, have the child evaluated, and record it all."""
         parent, child, error, evaluation = proposal.parent, None, None, Evaluation({})
         try:
             child = self.child(proposal, reply)[0]

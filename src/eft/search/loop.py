@@ -28,7 +28,7 @@ class SearchLoop:
         self.task = task
         self.config = config
         self.measurer = Measurer(task, initial, sandbox)
-        self.at_once = config.search.islands
+        self.at_once = config.search.in_flight
         self._attempts = Attempts(task, config.search, seed)
         self.journal = Journal(config.out / self._attempts.run)
         self._population = Population(task, initial, config.search, seed, self._attempts)
@@ -38,14 +38,14 @@ class SearchLoop:
         return iteration <= self.config.iterations
 
     def notes(self, iteration: int) -> Mapping[str, str]:
-        """Shown in the prompt, after the parent's feedback."""
+        """What else the prompt shows, after the parent's feedback."""
         return {}
 
     async def evaluate(self, proposal: Proposal, reply: Reply, child: str) -> Evaluation:
         return await self.measurer.child(child, proposal.parent.code, proposal.parent_evaluation)
 
     async def run(self, mutator: Mutator, on_attempt: OnAttempt) -> None:
-        """Keep one attempt in flight per island, and file the results in order.
+        """Keep `at_once` attempts in flight, and file the results in order.
 
         Each prompt then depends on the seed and the earlier replies alone, so resuming is replaying the journal.
         """
@@ -88,16 +88,14 @@ class SearchLoop:
     def _commit(self, proposal: Proposal, transition: Transition) -> None:
         if proposal.iteration > self.journal.replayed:
             self.journal.save(transition)
-        if transition.child_code not in (None, proposal.parent.code):
-            code, changes = self._attempts.child(proposal, transition.reply)
-            # In format 1 a failure scored 0 on any scale, and its prompts replay only if it still does.
-            self._population.failures_rank_last = proposal.iteration > self.journal.in_format_1
-            self._population.add(proposal, code, changes, Evaluation.of_child(transition))
+        # In format 1 a failure scored 0 on any scale, and its prompts replay only if it still does.
+        self._population.failures_rank_last = proposal.iteration > self.journal.in_format_1
+        self._population.add(proposal, transition)
         self.tally.add(transition)
 
 
 async def run_loops(loops: Sequence[SearchLoop], mutator: Mutator, config: Searching, on_attempt: OnAttempt) -> None:
-    """All at once, and together within the cap on tokens."""
+    """Run all the searches at once, and together within the cap on tokens."""
     capped = Capped(mutator, config)
     for loop in loops:
         for reply, bound in loop.journal.paid:

@@ -1,118 +1,70 @@
-"""One search's programs: chooses parents and what their prompts show, as OpenEvolve's controller does."""
+"""One search's programs: turns transitions into programs for a chooser, and its choices into prompts."""
 
+import json
 import math
-import random
-from collections.abc import Iterable, Iterator, Mapping, MutableSet
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from openevolve.config import DatabaseConfig
-from openevolve.database import Program, ProgramDatabase
+from openevolve.database import Program
 
 from eft.config import Search
-from eft.records import failure_score
-from eft.search.attempt import Attempts, Proposal, drawing_from
+from eft.records import Transition, failure_score
+from eft.search.attempt import Attempts, Proposal
+from eft.search.parents import load_chooser
 from eft.tasks.task import Evaluation, Task
 
 INITIAL_ID = "0"
 
 
-class _OrderedSet(MutableSet[str]):
-    """OpenEvolve samples from sets of ids. With a fixed order, a seed repeats."""
-
-    def __init__(self) -> None:
-        self._items: dict[str, None] = {}
-
-    def __contains__(self, item: object) -> bool:
-        return item in self._items
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def add(self, value: str) -> None:
-        self._items[value] = None
-
-    def discard(self, value: str) -> None:
-        self._items.pop(value, None)
-
-    @classmethod
-    def _from_iterable(cls, items: Iterable[Any]) -> set[Any]:
-        return set(items)
-
-
 class Population:
     def __init__(self, task: Task, initial: Evaluation, settings: Search, seed: int, attempts: Attempts) -> None:
-        self._task, self._settings, self._attempts = task, settings, attempts
-        self._random = random.Random(seed)
-        self._database = ProgramDatabase(
-            DatabaseConfig(
-                num_islands=settings.islands,
-                migration_interval=settings.migration_interval,
-                archive_size=settings.archive_size,
-                random_seed=None,
-            )
-        )
-        self._database.islands = [_OrderedSet() for _ in range(settings.islands)]
-        self._database.archive = _OrderedSet()
-        self._first_ids: dict[str, str] = {}
-        self._score_ranges: dict[str, tuple[float, float] | None] = {}  # by code
-        self._lowest = math.inf  # of the working programs' scores
         self.failures_rank_last = True
-        self._file(Program(id=INITIAL_ID, code=task.program, language=task.language), initial, island=0)
+        self._language = task.language
+        self._attempts = attempts
+        self._first_ids: dict[str, str] = {}  # by code, since a chooser may give its copies other ids
+        self._score_ranges: dict[str, tuple[float, float] | None] = {}  # by code
+        self._failures: list[Program] = []
+        self._lowest = math.inf  # of the working programs' scores
+        start = self._with_evaluation(Program(id=INITIAL_ID, code=task.program, language=task.language), initial)
+        self._chooser = load_chooser(settings)(start, settings, seed)
 
     def propose(self, iteration: int, notes: Mapping[str, str]) -> Proposal:
-        database = self._database
-        with drawing_from(self._random):
-            parent, inspirations = database.sample_from_island(self._island(iteration), self._settings.diverse_programs)
-        neighbours = [database.programs[key] for key in database.islands[self._home(parent)]]
-        feedback = {**database.get_artifacts(parent.id), **notes}
-        origin = self._first_ids[parent.code]  # the database gives its copies random ids
-        proposal = self._attempts.propose(iteration, parent, origin, neighbours, inspirations, feedback)
+        """Choose a parent and build its prompt. `notes` are shown after the parent's feedback."""
+        choice = self._chooser.choose(iteration)
+        parent = choice.parent
+        feedback = {**json.loads(parent.artifacts_json or "{}"), **notes}
+        proposal = self._attempts.propose(iteration, choice, self._first_ids[parent.code], feedback)
         return replace(proposal, parent_range=self._score_ranges[parent.code])
 
-    def add(self, proposal: Proposal, code: str, changes: str, evaluation: Evaluation) -> None:
-        parent, database = proposal.parent, self._database
-        home = self._home(parent)
+    def add(self, proposal: Proposal, transition: Transition) -> None:
+        """Tell the chooser how an attempt ended."""
+        parent = proposal.parent
+        if transition.child_code is None:
+            self._chooser.add(parent, None)
+            return
+        code, changes = self._attempts.child(proposal, transition.reply)
         child = Program(
-            id=str(proposal.iteration),
+            id=transition.id,
             code=code,
-            language=self._task.language,
+            language=self._language,
             parent_id=parent.id,
             generation=parent.generation + 1,
             iteration_found=proposal.iteration,
-            metadata={"changes": changes, "parent_metrics": parent.metrics, "island": home},
+            metadata={"changes": changes, "parent_metrics": parent.metrics},
         )
-        self._file(child, evaluation, self._island(proposal.iteration))
-        database.increment_island_generation(child.metadata["island"])
-        if database.should_migrate():
-            with drawing_from(self._random):
-                database.migrate_programs()
+        self._chooser.add(parent, self._with_evaluation(child, Evaluation.of_child(transition)))
 
-    def _island(self, iteration: int) -> int:
-        return (iteration - 1) % self._settings.islands
-
-    def _home(self, program: Program) -> int:
-        return int(program.metadata.get("island", self._database.current_island))
-
-    def _file(self, program: Program, evaluation: Evaluation, island: int) -> None:
+    def _with_evaluation(self, program: Program, evaluation: Evaluation) -> Program:
         program.metrics = dict(evaluation.metrics)
+        program.artifacts_json = json.dumps(evaluation.feedback)  # OpenEvolve's field for it
         self._first_ids.setdefault(program.code, program.id)
         self._score_ranges[program.code] = evaluation.score_range
         if evaluation.error is None:
             self._lowest = min(self._lowest, evaluation.score)
+        else:
+            self._failures.append(program)
+        # A failure's score of 0 is only low enough while every working program scores more.
         if self._lowest <= 0 and self.failures_rank_last:
-            self._put_failures_last(program)
-        with drawing_from(self._random):
-            self._database.add(program, iteration=program.iteration_found, target_island=island)
-        # A journal of format 1 can hold half an emoji, which OpenEvolve cannot measure.
-        feedback = {name: text.encode(errors="replace").decode() for name, text in evaluation.feedback.items()}
-        self._database.store_artifacts(program.id, feedback)
-
-    def _put_failures_last(self, newcomer: Program) -> None:
-        """A failure's score of 0 is only low enough while every working program scores more."""
-        for program in (newcomer, *self._database.programs.values()):
-            if "error" in program.metrics:
-                program.metrics = {**program.metrics, "combined_score": failure_score(self._lowest)}
+            for failure in self._failures:
+                failure.metrics = {**failure.metrics, "combined_score": failure_score(self._lowest)}
+        return program

@@ -16,9 +16,10 @@ from eft.models.checkpoints import ModelDescription, hash_in_format_1
 from eft.records import Transition
 from eft.runs import open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
+from eft.search.event_loop import run_to_the_end
 from eft.search.measurement import measure_start
 from eft.search.results import Results, SearchResult
-from eft.search.style import describe_templates
+from eft.search.style import describe_chooser, describe_templates
 from eft.search.terms import resolve_terms
 from eft.tasks.task import Evaluation, Task
 from eft.terminal import progress, say, show_table
@@ -44,6 +45,7 @@ class SearchPlan:
         inputs: dict[str, Any] = {
             "tasks": {task.name: task.version for task in self.tasks},
             "prompts": {task.name: describe_templates(self.config.search, task) for task in self.tasks},
+            "chooser": describe_chooser(self.config.search),
         }
         if self.model:
             inputs["model"] = self.model.weights_hash
@@ -66,7 +68,7 @@ class SearchPlan:
         with open_run(out, self.identity) as run:
             if not run.finished:
                 try:
-                    found, sampling = asyncio.run(work(run.start))
+                    found, sampling = run_to_the_end(work(run.start))
                 except BaseExceptionGroup as group:
                     raise _first(group) from None
                 finally:

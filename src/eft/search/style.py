@@ -1,10 +1,12 @@
-"""What kind of child a task's prompts ask for, and from which templates they are built."""
+"""A search's settings as they apply to a task: the kind of edit, the prompt templates and the chooser."""
 
 from pathlib import Path
 
 from eft.config import Search
 from eft.errors import UserError
+from eft.identity import digest_files
 from eft.prompts import digest_templates
+from eft.search.parents import own_file
 from eft.tasks.task import Task
 
 _SHORT = Path(__file__).parent / "templates" / "short"
@@ -32,3 +34,9 @@ def describe_templates(settings: Search, task: Task) -> str:
     if folder is None:
         return "openevolve"
     return f"{'short' if folder == _SHORT else 'custom'} {digest_templates(folder)[:8]}"
+
+
+def describe_chooser(settings: Search) -> str:
+    """The way to choose parents: by its name if it is ours, and else by its content."""
+    path = own_file(settings)
+    return f"custom {digest_files([path])[:8]}" if path else settings.choose

@@ -17,7 +17,7 @@ from eft.records import Transition
 from eft.runs import MANIFEST, read_json
 from eft.search.journal import TRANSITIONS
 from eft.search.results import Results
-from eft.search.style import describe_templates, edit_mode
+from eft.search.style import describe_chooser, describe_templates, edit_mode
 from eft.tasks.task import Task
 
 Terms = dict[str, Any]
@@ -25,6 +25,7 @@ Terms = dict[str, Any]
 SERVERS_CHOICE = "the server's choice"
 _LIMITS = ("sandbox.confine", "sandbox.timeout", "sandbox.memory_gb", "sandbox.processes")
 _OF_THE_SEARCH = ("search", "max_new_tokens", "episodes", "parents", "rollouts", "puct")
+_IN_TTRL = "puct, with many rollouts of each parent"
 _REPLIES_READ = 20  # of each search, to see whether the model thought
 _SHORT_IN_FORMAT_1 = "short 78f5a688"
 
@@ -33,7 +34,9 @@ def resolve_terms(config: Searching | TestTimeRL, tasks: Sequence[Task], samplin
     """The terms of the searches that have ended in `config.out`."""
     searches = not isinstance(config, PolicySearching) or config.has_mutator
     terms = _from_settings(config.model_dump(mode="json"), searches)
+    terms = {name: value for name, value in terms.items() if not is_under(name, config.without_effect())}
     if searches:
+        terms["search.choose"] = _IN_TTRL if isinstance(config, TestTimeRL) else describe_chooser(config.search)
         terms["search.mode"] = " or ".join(sorted({edit_mode(config.search, task) for task in tasks}))
         terms["search.templates"] = " or ".join(sorted({describe_templates(config.search, task) for task in tasks}))
     return terms | _of_sampling(sampling, config.out) if sampling else terms
@@ -66,7 +69,8 @@ def _from_settings(settings: Mapping[str, Any], searches: bool) -> Terms:
     terms = {key: value for key, value in flatten(settings) if is_under(key, _LIMITS)}
     if searches:
         terms |= {key: value for key, value in flatten(settings) if is_under(key, _OF_THE_SEARCH)}
-        terms["search.choose"] = "puct in batches" if "puct" in settings else terms.get("search.choose", "islands")
+        terms["search.choose"] = _IN_TTRL if "puct" in settings else terms.get("search.choose", "islands")
+        terms["search.at_once"] = terms.get("search.at_once") or terms["search.islands"]
     return terms
 
 

@@ -16,7 +16,7 @@ from trl import KTOConfig, SFTConfig
 from eft.config import Training
 from eft.errors import UserError, first_line
 from eft.identity import digest
-from eft.models import hardware
+from eft.models import hardware, internals
 from eft.paths import RECIPE
 from eft.runs import read_json
 
@@ -77,7 +77,7 @@ def trl_arguments(kind: Any, config: Training, zero: dict[str, Any] | None, **ou
         arguments = kind(**settings | {key: value for key, value in config.trainer.items() if value is not None} | ours)
     except (TypeError, ValueError) as error:
         raise UserError(f"trainer settings: {first_line(error)}") from None
-    arguments._n_gpu = min(arguments.n_gpu, 1)  # one process on a machine with several GPUs uses the first
+    internals.use_one_gpu(arguments)
     return arguments
 
 
@@ -93,7 +93,7 @@ def _prepare_for_deepspeed(zero: dict[str, Any]) -> None:
             os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         import deepspeed
 
-        deepspeed.ops.__compatible_ops__ = {}  # else it compiles a C++ extension that gloo does not need
+        internals.skip_deepspeeds_cpu_extension()
         deepspeed.init_distributed("gloo", verbose=False)
 
 

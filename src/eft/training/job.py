@@ -17,7 +17,7 @@ from eft.config import Training
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.models import hardware
-from eft.models.chat import load_tokenizer, set_default_thinking
+from eft.models.chat import load_tokenizer, set_default_thinking, stop_tokens
 from eft.models.checkpoints import Provenance, hash_model, layers
 from eft.models.folders import model_folder
 from eft.models.loading import load_model
@@ -105,7 +105,9 @@ class Job:
             **stage_settings,
         )
 
-    def load_model(self, checkpoint: Path | None = None) -> Any:
+    def load_model(self) -> Any:
+        """Load the weights to start from, or those of the last whole checkpoint."""
+        checkpoint = resume.latest(self.config.out)
         set_seed(self.config.seed)
         layout = self.layout
         folder = self.folder if layout.sharded else checkpoint or self.folder  # DeepSpeed restores its own shards
@@ -114,6 +116,9 @@ class Job:
             speedups.use_fp8(model)
         if self.config.compile:
             speedups.compile_elementwise(model)
+        # It is saved with the model, so that a server stops where the trained replies do.
+        generation = model.generation_config
+        generation.eos_token_id = stop_tokens(self.tokenizer, generation.eos_token_id)
         return model
 
     def origin(self) -> Provenance:

@@ -1,79 +1,93 @@
-"""KTO (Ethayarajh et al., 2024) with TRL's objective, no second model, and one KL estimate per step."""
+"""What KTO needs around its loss: reference log-probabilities, an estimate of the KL term, and class weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import fmean
 from typing import Any
 
 import torch
-from trl import KTOConfig, KTOTrainer
+from trl import KTOConfig
+from trl.trainer.utils import disable_dropout_in_model
 
 from eft.models import hardware
+from eft.terminal import say
 from eft.training.job import Job
+from eft.training.passes import Passes
 from eft.training.reference import reference_log_probs
 from eft.training.samples import Pair, Samples
 from eft.training.schedule import mismatched
-from eft.training.trainer import StepTrainer
+
+# Each sample's loss, from its log-ratio to the reference, whether it is desirable, the KL term, and TRL's config.
+SampleLosses = Callable[[torch.Tensor, torch.Tensor, float, Any], torch.Tensor]
 
 
 def class_weights(desirable: Sequence[bool]) -> tuple[float, float]:
     """Weights that give Imp and Reg equal totals, and average 1 over the data."""
-    good, bad = sum(desirable), len(desirable) - sum(desirable)
-    return (len(desirable) / (2 * good), len(desirable) / (2 * bad)) if good and bad else (1.0, 1.0)
+    good = sum(desirable)
+    bad = len(desirable) - good
+    if not (good and bad):
+        return 1.0, 1.0
+    return len(desirable) / (2 * good), len(desirable) / (2 * bad)
 
 
-class ReplyKTOTrainer(StepTrainer, KTOTrainer):
-    def __init__(self, job: Job, args: Any, kl_pairs: int) -> None:
-        self.kl_pairs = kl_pairs
-        super().__init__(job, args)
+def kto_arguments(job: Job) -> Any:
+    """TRL's config, with class weights from the data's counts unless the user has set them."""
+    good, bad = class_weights(job.train.column("desirable")[job.train.rows].tolist())
+    good = job.config.trainer["desirable_weight"] or good
+    bad = job.config.trainer["undesirable_weight"] or bad
+    arguments = job.arguments(KTOConfig, desirable_weight=good, undesirable_weight=bad)
+    say(f"Class weights: Imp {good:.3g}, Reg {bad:.3g}.")
+    return arguments
 
-    @staticmethod
-    def arguments(job: Job) -> Any:
-        counted = class_weights(job.train.column("desirable")[job.train.rows].tolist())
-        keys = ("desirable_weight", "undesirable_weight")
-        weights = {key: job.config.trainer[key] or default for key, default in zip(keys, counted, strict=True)}
-        # These satisfy TRL's checks and keep it from loading a reference model. Our passes use none of them.
-        unused = {"per_device_train_batch_size": 2, "train_sampling_strategy": "sequential"}
-        return job.arguments(KTOConfig, precompute_ref_log_probs=True, **weights, **unused)
 
-    def before_first_step(self) -> None:
-        job = self.job
-        batches = [(job.train, rows) for rows in job.steps] + [(job.validation, job.validation.rows)]
-        groups = [
-            (samples, pairs)
-            for samples, rows in batches
-            if rows
-            for pairs in ([(row, row) for row in rows], mismatched(rows, samples.rows, self.kl_pairs))
-        ]
-        self.reference = reference_log_probs(self.passes, groups, untrained=self.state.global_step == 0)
+class KTOLoss:
+    """KTO (Ethayarajh et al., 2024) as TRL defines it, with no second model and one KL estimate per step."""
 
-    def batch_metrics(self, samples: Samples, rows: Sequence[int]) -> dict[str, float]:
-        args, reference, desirable = self.args, self.reference[samples.key], samples.column("desirable")
-        pairs = mismatched(rows, samples.rows, self.kl_pairs)
-        log_probs = self.passes.log_probs(samples, pairs)
+    def __init__(self, sample_losses: SampleLosses, arguments: Any, kl_pairs: int) -> None:
+        self._sample_losses = sample_losses
+        self._arguments = arguments
+        self._kl_pairs = kl_pairs
+        self._reference: dict[str, dict[Pair, float]] = {}
+
+    def prepare(self, passes: Passes, untrained: bool) -> None:
+        """Score every pair that training will meet with the model as it is, or read those scores back on a resume."""
+        if self._arguments.disable_dropout:
+            disable_dropout_in_model(passes.model)
+        job = passes.job
+        batches = [(job.train, rows) for rows in job.steps]
+        if job.validation.rows:
+            batches.append((job.validation, job.validation.rows))
+        groups = []
+        for samples, rows in batches:
+            groups.append((samples, [(row, row) for row in rows]))
+            groups.append((samples, mismatched(rows, samples.rows, self._kl_pairs)))
+        self._reference = reference_log_probs(passes, groups, untrained)
+
+    def __call__(self, passes: Passes, samples: Samples, rows: Sequence[int]) -> dict[str, float]:
+        arguments = self._arguments
+        reference = self._reference[samples.key]
+        desirable = samples.column("desirable")
+        pairs = mismatched(rows, samples.rows, self._kl_pairs)
+        log_probs = passes.log_probs(samples, pairs)
         kl = max(fmean(value - reference[pair] for pair, value in zip(pairs, log_probs, strict=True)), 0.0)
-        rewards = {True: 0.0, False: 0.0}
+        rewards = {True: 0.0, False: 0.0}  # summed by whether a sample is desirable
 
-        def share(batch: list[Pair], log_probs: torch.Tensor) -> torch.Tensor:
+        def share_of_the_loss(batch: list[Pair], log_probs: torch.Tensor) -> torch.Tensor:
             labels = [bool(desirable[row]) for row, _ in batch]
-            good = torch.tensor(labels, dtype=torch.bool, device=log_probs.device)
-            ratios = log_probs - log_probs.new_tensor([reference[pair] for pair in batch])
-            for label, ratio in zip(labels, ratios.tolist(), strict=True):
-                rewards[label] += args.beta * ratio
-            values = torch.sigmoid(args.beta * torch.where(good, ratios - kl, kl - ratios))
-            return (torch.where(good, args.desirable_weight, args.undesirable_weight) * (1 - values)).sum() / len(rows)
+            log_ratios = log_probs - log_probs.new_tensor([reference[pair] for pair in batch])
+            for label, log_ratio in zip(labels, log_ratios.tolist(), strict=True):
+                rewards[label] += arguments.beta * log_ratio
+            is_desirable = torch.tensor(labels, dtype=torch.bool, device=log_probs.device)
+            return self._sample_losses(log_ratios, is_desirable, kl, arguments).sum() / len(rows)
 
-        loss, good = self.passes.loss(samples, rows, share), int(desirable[rows].sum())
-        mean_weight = (good * args.desirable_weight + (len(rows) - good) * args.undesirable_weight) / len(rows)
+        loss = passes.loss(samples, rows, share_of_the_loss)
+        good = int(desirable[rows].sum())
+        bad = len(rows) - good
+        mean_weight = (good * arguments.desirable_weight + bad * arguments.undesirable_weight) / len(rows)
         # Logged per unit of class weight, so that it starts at 0.5 whatever the batch's mix of labels.
         metrics = {"loss": loss / mean_weight, "kl": kl}
-        totals = hardware.over_ranks([rewards[True], rewards[False]])
-        for name, total, count in zip(("imp", "reg"), totals, (good, len(rows) - good), strict=True):
-            if count:
-                metrics[f"reward_{name}"] = total / count
+        good_reward, bad_reward = hardware.over_ranks([rewards[True], rewards[False]])
+        if good:
+            metrics["reward_imp"] = good_reward / good
+        if bad:
+            metrics["reward_reg"] = bad_reward / bad
         return metrics
-
-    def _prepare_dataset(self, dataset: Any, *_: Any) -> Any:
-        return dataset
-
-    def _precompute_ref_logps(self, dataset: Any, *_: Any) -> Any:
-        return dataset  # TRL's cache hashes empty shards under ZeRO-3; see `before_first_step`

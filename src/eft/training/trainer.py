@@ -1,15 +1,16 @@
-"""What our SFT and KTO trainers change in TRL's: how a step is run, logged, saved and stopped."""
+"""transformers' Trainer, with our own way to run, log, save and stop a step."""
 
 import math
 import shutil
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer
+from typing_extensions import override
 
 from eft.errors import UserError
 from eft.models import hardware
@@ -21,36 +22,43 @@ from eft.training.metrics import Metrics
 from eft.training.passes import Passes, Terminated
 from eft.training.samples import Samples
 
+# Runs some rows of the samples through the model. It returns their "loss" over all ranks, and whatever else to log.
+BatchLoss = Callable[[Passes, Samples, Sequence[int]], dict[str, float]]
+
 
 class StepTrainer(Trainer):
-    """Goes before one of TRL's trainers, which then sees a whole optimiser step as one batch.
+    """A Trainer that sees a whole optimiser step as one batch.
 
-    A step's number of micro-steps depends on its samples' lengths, so `training_step` accumulates by itself.
+    A step's number of micro-steps depends on its samples' lengths, so `loss` accumulates the gradient by itself.
+    `before_first_step` is called once the model is sharded, and told whether it is still untrained.
     """
 
     control: Any
 
-    def __init__(self, job: Job, args: Any) -> None:
-        self.job, self._terminated = job, False
+    def __init__(
+        self,
+        model: Any,
+        arguments: Any,
+        job: Job,
+        loss: BatchLoss,
+        before_first_step: Callable[[Passes, bool], None] | None = None,
+    ) -> None:
+        self.job = job
+        self._batch_loss = loss
+        self._before_first_step = before_first_step
+        self._terminated = False
         self._checkpoint = resume.latest(job.config.out)
-        self._origin = job.origin() if hardware.rank() == 0 else None  # now, while the weights are those being loaded
+        self._origin = job.origin() if hardware.rank() == 0 else None  # now, while the weights are those just loaded
         self._metrics_file = Metrics(job, resume.step_of(self._checkpoint))
         super().__init__(
-            model=job.load_model(self._checkpoint),
-            args=args,
+            model=model,
+            args=arguments,
             train_dataset=job.train.dataset,
             eval_dataset=job.validation.dataset if job.validation.rows else None,
             processing_class=job.tokenizer,
         )
         self.remove_callback(PrinterCallback)
         score_replies_only(self.model)
-
-    def batch_metrics(self, samples: Samples, rows: Sequence[int]) -> dict[str, float]:
-        """Run a batch through `self.passes`. The result has its `loss`, and covers all ranks."""
-        raise NotImplementedError
-
-    def before_first_step(self) -> None:
-        """Called once the model is sharded."""
 
     def fit(self) -> None:
         """Train, from the last whole checkpoint if there is one, and save the model."""
@@ -78,29 +86,34 @@ class StepTrainer(Trainer):
             partial.rename(whole)
         hardware.wait_for_ranks()
 
+    @override
     def get_train_dataloader(self) -> Any:
+        """A loader of step numbers, since the job has already chosen each step's samples."""
         steps: Any = range(len(self.job.steps))
         return DataLoader(steps, collate_fn=lambda batch: {"step": batch[0]})
 
+    @override
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
         self._metrics_file.start_step()
         model.train()
-        self._last = self.batch_metrics(self.job.train, self.job.steps[inputs["step"]])
+        self._last = self._batch_loss(self.passes, self.job.train, self.job.steps[inputs["step"]])
         if self.job.layout.sharded:
             model.step()  # ZeRO-3 skips the update when the gradient's norm is not finite
             if model.optimizer.overflow:
                 raise self._not_finite()
         return torch.tensor(self._last["loss"], device=self.args.device)
 
+    @override
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         self.model_wrapped.eval()
         with torch.no_grad():
-            metrics = self.batch_metrics(self.job.validation, self.job.validation.rows)
+            metrics = self._batch_loss(self.passes, self.job.validation, self.job.validation.rows)
         metrics = {f"eval_{key}": value for key, value in metrics.items()}
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
 
+    @override
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
             logs.update(self._last | logs | self._metrics_file.speed(self.state.global_step))
@@ -108,24 +121,29 @@ class StepTrainer(Trainer):
         if logs.keys() & {"loss", "eval_loss"}:
             self._metrics_file.write(self.state.global_step, logs)
 
+    @override
     def _run_epoch(self, **kwargs: Any) -> None:
-        """The trainer's one "epoch" is the job's whole list of steps."""
+        """Run all of the job's steps, which are the Trainer's one "epoch"."""
         self.passes = Passes(self.job, self.model, self.model_wrapped, lambda: self._terminated)
-        self.before_first_step()
+        if self._before_first_step:
+            self._before_first_step(self.passes, self.state.global_step == 0)
         self._steps_seen = self.state.global_step
         with progress(self.job.stage.upper(), len(self.job.steps), self._steps_seen) as self._advance:
             super()._run_epoch(**kwargs)
 
+    @override
     def _load_from_checkpoint(self, *_: Any) -> None:
-        """The weights are loaded already. This would silently skip Qwen3.5's, which are saved renamed."""
+        """Do nothing: the weights are loaded already. Trainer's way would skip Qwen3.5's, which are saved renamed."""
 
+    @override
     def _get_grad_norm(self, model: Any, grad_norm: Any = None) -> float:
-        """Without ZeRO-3, this is the last call before the update."""
+        """Stop if the norm is not finite. Without ZeRO-3, this is the last call before the update."""
         norm = float(super()._get_grad_norm(model, grad_norm))
         if not math.isfinite(norm):
             raise self._not_finite()
         return norm
 
+    @override
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
         job, step = self.job, self.state.global_step
         if step > self._steps_seen:
@@ -137,10 +155,11 @@ class StepTrainer(Trainer):
             self.control.should_save = False  # the model itself is about to be saved
         super()._maybe_log_save_evaluate(*args, **kwargs)
 
+    @override
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         self._checkpoint = self.job.config.out / f"checkpoint-{self.state.global_step}"
         with resume.writing(self._checkpoint, self.job.layout, keep=self.job.config.trainer["save_total_limit"]):
-            Trainer._save_checkpoint(self, model, trial)  # TRL's would also write a model card
+            super()._save_checkpoint(model, trial)
             self._write_provenance(self._checkpoint)
 
     def _write_provenance(self, folder: Path) -> None:

@@ -1,0 +1,35 @@
+"""Runs a coroutine to its end, also where an event loop is running already, as in a notebook."""
+
+import asyncio
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
+
+
+def run_to_the_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        in_a_loop = False
+    else:
+        in_a_loop = True
+    return _run_in_a_thread(coroutine) if in_a_loop else asyncio.run(coroutine)
+
+
+def _run_in_a_thread(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """A thread can run only one loop. An interrupt cancels the work, and waits for it to clean up."""
+    loop = asyncio.new_event_loop()
+    task = loop.create_task(coroutine)
+
+    def run() -> Result:
+        with asyncio.Runner(loop_factory=lambda: loop) as runner:
+            return runner.run(asyncio.wait_for(task, None))
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(run).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise
