@@ -15,14 +15,17 @@ from eft.analysis.comparison import interquartile_mean, relative_gain
 
 def simulate(tasks: int, seeds: int, trials: int, skewed: bool = False) -> dict[str, float]:
     """Each trial draws new tasks, with noise of 1–10% and gains around 2%, and then each model's seeds."""
-    random, hits = np.random.default_rng([tasks, seeds]), defaultdict(list)
+    random = np.random.default_rng([tasks, seeds])
+    hits = defaultdict(list)
     for _ in range(trials):
-        base, noise = random.uniform(1, 10, tasks), 10 ** random.uniform(-2, -1, tasks)
+        base = random.uniform(1, 10, tasks)
+        noise = 10 ** random.uniform(-2, -1, tasks)
         other = base * (1 + random.normal(0.02, 0.03, tasks))
         shape = (3, tasks, seeds)
         errors = (random.exponential(size=shape) - 1 if skewed else random.normal(size=shape)) * (base * noise)[:, None]
         first, again, second = (np.array([base, base, other])[..., None] + errors).tolist()
-        gaps, gains = (other - base) / (base * noise), relative_gain(base, other)
+        gaps = (other - base) / (base * noise)
+        gains = relative_gain(base, other)
         # The difference of two normal errors is normal, and that of two exponential ones is Laplace's.
         chances = 0.5 + np.sign(gaps) * (1 - np.exp(-abs(gaps))) / 2 if skewed else norm.cdf(gaps / 2**0.5)
         estimates = {

@@ -11,7 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-MEAN_PROMPT_TOKENS, MEAN_REPLY_TOKENS, MAX_TOKENS = 8902, 6865, 32768  # the paper's
+# The paper's lengths.
+MEAN_PROMPT_TOKENS = 8902
+MEAN_REPLY_TOKENS = 6865
+MAX_TOKENS = 32768
 SIGMA = 0.5  # of the logarithm; our assumption
 
 

@@ -10,7 +10,7 @@ from statistics import median
 
 import psutil
 
-from eft.paths import usable_cores
+from eft.machine import usable_cores
 
 
 def run(
@@ -18,7 +18,8 @@ def run(
 ) -> tuple[float, float]:
     """Run the commands at once. Return wall seconds, and the peak GB of all their processes together."""
     with tempfile.TemporaryFile("w+") as log:
-        started, peak = time.perf_counter(), 0
+        started = time.perf_counter()
+        peak = 0
         environment = {**os.environ, **(env or {})}
         running = [psutil.Popen(list(map(str, each)), stdout=log, stderr=log, env=environment) for each in commands]
         for process in running:

@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks import measure
 from eft.config import Limits, TaskSources
-from eft.paths import usable_cores
+from eft.machine import usable_cores
 from eft.sandbox.client import Sandbox
 from eft.tasks.gym.arena import play, seeds
 from eft.tasks.gym.environments import as_files
@@ -32,7 +32,8 @@ def plain_episode(code: str, meta: Any, index: int, seed: int) -> float:
     policy = namespace["Policy"](meta["obs_space"], meta["action_space"], meta)
     policy.reset(index)
     with gymnasium.make(meta["env"], disable_env_checker=True) as env:
-        observation, total = env.reset(seed=seed)[0], 0.0
+        observation = env.reset(seed=seed)[0]
+        total = 0.0
         space: Any = env.action_space
         continuous = isinstance(space, gymnasium.spaces.Box)
         for _ in range(meta["max_episode_steps"]):
@@ -62,7 +63,8 @@ async def compare(tasks: Sequence[Task], episodes: int | None, repeats: int) -> 
                 code = task.program.replace("amplitude = 0.0", "amplitude = 0.5")
                 count = episodes or (4 if task.name in ("CarRacing-v3", "parking-v0") else 32)
                 jobs = [(code, task.environment.meta, *each) for each in enumerate(seeds("held_out")[:count])]
-                plain, confined = [], []
+                plain = []
+                confined = []
                 for _ in range(repeats + 1):  # the first starts the servers, as the pool has been started
                     started = time.perf_counter()
                     returns = pool.starmap(plain_episode, jobs, chunksize=1)

@@ -19,9 +19,10 @@ import pyarrow.parquet as pq
 import xxhash
 
 from benchmarks import finch_like, measure
-from eft.paths import usable_cores
+from eft.machine import usable_cores
 
-_ROWS_PER_FILE, _CHARACTERS_PER_TOKEN = 2500, 3.5
+_ROWS_PER_FILE = 2500
+_CHARACTERS_PER_TOKEN = 3.5
 _LEAKED = ("circle_packing", "ahc039")
 
 
@@ -31,7 +32,8 @@ def generate(folder: Path, first_file: int, rows: int) -> None:
     corpus = "".join(path.read_text(errors="replace") for path in sources).encode("ascii", "ignore").decode()
     corpus = corpus.replace("```", "")
     for number in range(first_file, max(rows // _ROWS_PER_FILE, 1)):
-        stream, table = random.Random(number), []
+        stream = random.Random(number)
+        table = []
 
         def text(tokens: float, stream: random.Random = stream) -> str:
             start = stream.randrange(len(corpus) - 200_000)
@@ -102,7 +104,9 @@ def main() -> None:
         measure.machine(), "\n| Rows | Contender | Seconds, median (range) | Rows/s | Peak GB |\n|---|---|---|---|---|"
     )
     with tempfile.TemporaryDirectory() as scratch:
-        source, out, samples = Path(scratch, "source"), Path(scratch, "out"), []
+        source = Path(scratch, "source")
+        out = Path(scratch, "out")
+        samples = []
         commands = {
             "eft prepare": ["-m", "eft", "prepare", f"sources={source}", f"out={out}"],
             "datasets": ["-c", f"from benchmarks.prepare import with_datasets; with_datasets('{source}', '{out}')"],

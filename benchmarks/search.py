@@ -81,7 +81,8 @@ def main() -> None:
     parser.add_argument("--slow-seconds", type=float, default=8)
     options = parser.parse_args()
     quick = [name for name in suites()["training"] if built_in()[name].domain != "constructive search"]
-    tasks, attempts = resolve(quick[::2] + quick[1:2], TaskSources())[:22], options.iterations
+    tasks = resolve(quick[::2] + quick[1:2], TaskSources())[:22]
+    attempts = options.iterations
     print(measure.machine(), "\n| Model | Contender | Searches | Seconds | Attempts/s | Peak GB |\n" + "|---" * 6 + "|")
     for delay in (0, options.slow_seconds):
         server = subprocess.Popen([sys.executable, "-c", _SERVER, str(delay)], stdout=subprocess.PIPE, text=True)

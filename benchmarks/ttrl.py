@@ -20,8 +20,8 @@ from eft.cli.compose import load_config
 from eft.config import TestTimeRL
 from eft.llm.mutator import Request
 from eft.models import hardware
-from eft.models.folders import model_folder
 from eft.models.generation import Chat, Completion, Generator, Prompt
+from eft.models.weights import model_folder
 from eft.prompts import normalise
 from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
 from eft.rl.learner import Group, Learner
@@ -34,7 +34,8 @@ from eft.tasks.task import Evaluation
 
 def plain_generate(model: Any, prompt: Prompt, seeds: Sequence[int], stops: list[int]) -> list[Completion]:
     """transformers' `generate` on a batch of copies of the prompt, drawing from the same streams as ours."""
-    streams, drawn = [torch.Generator().manual_seed(seed) for seed in seeds], []
+    streams = [torch.Generator().manual_seed(seed) for seed in seeds]
+    drawn = []
 
     def draw(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         cumulative = scores.softmax(-1).cumsum(-1)
@@ -86,8 +87,11 @@ def plain_gradient(model: Any, groups: Sequence[Group], kl: float, batch: int = 
 
 
 async def plain_step(search: LearningSearch) -> list[str]:
-    config, chat, model = search.config, search.chat, search.learner.model
-    attempts, generated = search.attempts, []
+    config = search.config
+    chat = search.chat
+    model = search.learner.model
+    attempts = search.attempts
+    generated = []
     for proposal in search.propose(1):
         prompt = chat.prompt(Request(proposal.system, proposal.user, 0, proposal.rewrite).messages)
         seeds = [attempts.seed(proposal.iteration + row) for row in range(config.rollouts)]
@@ -96,7 +100,8 @@ async def plain_step(search: LearningSearch) -> list[str]:
     async def evaluate(code: str) -> Evaluation:
         return await search.task.evaluate(code, search.sandbox)
 
-    groups, replies = [], []
+    groups = []
+    replies = []
     for proposal, prompt, completions in generated:
         answers = [normalise(chat.reply(prompt, each)) for each in completions]
         transitions = await asyncio.gather(*(attempts.transition(proposal, each, evaluate) for each in answers))
@@ -123,24 +128,25 @@ def _adapter(model: Any) -> list[torch.Tensor]:
 
 
 async def compare(config: TestTimeRL, repeats: int) -> None:
-    task, folder = resolve_one(config.task, config), model_folder(config.model.weights)
+    task = resolve_one(config.task, config)
+    folder = model_folder(config.model.weights)
     learner = Learner(folder, config)
     chat = Chat(folder, learner.model, config.max_new_tokens, config.thinking)
     generator = Generator(learner.model, chat.stops, config.temperature, 1, config.generation_batch)
     seconds: dict[Any, list[float]] = {plain_step: [], our_step: []}
-    alike, cosines = [], []
+    alike = []
+    cosines = []
     async with Sandbox(config.sandbox) as sandbox:
         first = LearningSearch(
             config, task, 0, await task.evaluate(task.program, sandbox), sandbox, chat, generator, learner
         )
         for seed in range(repeats):
-            replies, moves = [], []
+            replies = []
+            moves = []
             for step, times in seconds.items():
                 learner.start(seed, None)
-                before, started = (
-                    torch.cat([each.detach().flatten() for each in _adapter(learner.model)]),
-                    time.perf_counter(),
-                )
+                before = torch.cat([each.detach().flatten() for each in _adapter(learner.model)])
+                started = time.perf_counter()
                 replies.append(await step(replace(first, seed=seed)))
                 times.append(time.perf_counter() - started)
                 moves.append(
@@ -151,7 +157,7 @@ async def compare(config: TestTimeRL, repeats: int) -> None:
     proposal = first.propose(1)[0]
     tokens = len(chat.prompt(Request(proposal.system, proposal.user, 0, False).messages).tokens)
     ratios = [plain / ours for plain, ours in zip(*seconds.values(), strict=True)]
-    cells = [f"{config.parents} × {config.rollouts}", tokens, "bf16" if learner.layout.bf16 else "fp32"]
+    cells = [f"{config.parents} × {config.rollouts}", tokens, "bf16" if learner.placement.bf16 else "fp32"]
     cells += [*(f"{median(times):.1f}" for times in seconds.values()), measure.spread(ratios, ".1f")]
     print(
         "|",

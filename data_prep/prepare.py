@@ -20,10 +20,10 @@ from eft.data.selection import Rules, Selection, select
 from eft.data.shards import plan_shards, write_shard
 from eft.data.summary import summarise
 from eft.errors import UserError
-from eft.hub import is_hub_id
 from eft.identity import Identity, digest
+from eft.machine import usable_cores
+from eft.models.hub import is_hub_id
 from eft.pages import render
-from eft.paths import usable_cores
 from eft.runs import (
     MANIFEST,
     Run,

@@ -42,12 +42,11 @@ def show_sample(data: Prepared, config: Config) -> None:
     rows = (row for row in chain.from_iterable(data.rows(config.stage, "train")) if config.task in (None, row["task"]))
     row = next(islice(rows, config.index, None), None)
     if row is None:
-        raise UserError(
-            f"there is no training sample at index={config.index}" + f" of {config.task}" * bool(config.task)
-        )
+        of_task = f" of {config.task}" if config.task else ""
+        raise UserError(f"there is no training sample at index={config.index}{of_task}")
 
     from eft.models.chat import load_tokenizer, split_sample
-    from eft.models.folders import model_folder
+    from eft.models.weights import model_folder
 
     tokenizer = load_tokenizer(model_folder(config.model.weights, with_weights=False))
     prompt, supervised = split_sample(tokenizer, row)

@@ -5,8 +5,8 @@ from functools import partial
 from statistics import fmean, stdev
 
 from eft.cli import run_stage
-from eft.cli.searches import check_search, open_mutator, plan_search
-from eft.config import PolicySearching
+from eft.cli.search_stages import check_search, open_mutator, plan_search
+from eft.config import PolicyConfig
 from eft.errors import UserError
 from eft.models.checkpoints import ModelDescription
 from eft.policy.snapshots import read_policy, snapshot_id
@@ -17,7 +17,7 @@ from eft.search.runner import SearchPlan
 from eft.terminal import say, show_table
 
 
-def main(config: PolicySearching) -> None:
+def main(config: PolicyConfig) -> None:
     plan = plan_benchmark(config, NOTHING_UPCOMING)
     if config.weights or config.endpoint.url:
         say(f"At most {estimate(config, plan.tasks)}")
@@ -26,18 +26,18 @@ def main(config: PolicySearching) -> None:
 
     from eft.policy.benchmark import run_benchmark  # OpenEvolve takes half a second to import
 
-    assert isinstance(plan.config, PolicySearching)
+    assert isinstance(plan.config, PolicyConfig)
     program = read_policy(config.program) if config.program else None
     results = plan.run(partial(run_benchmark, plan.config, plan.tasks, program, open_mutator)).results
     show_results(results)
     say(f"Wrote {config.out}")
 
 
-def check(config: PolicySearching, upcoming: Upcoming) -> bool:
+def check(config: PolicyConfig, upcoming: Upcoming) -> bool:
     return check_search(plan_benchmark(config, upcoming))
 
 
-def plan_benchmark(config: PolicySearching, upcoming: Upcoming) -> SearchPlan:
+def plan_benchmark(config: PolicyConfig, upcoming: Upcoming) -> SearchPlan:
     plan = plan_search("policy", config, upcoming)
     if others := [task.name for task in plan.tasks if task.environment is None]:
         raise UserError(f"{others[0]} is not a Gymnasium environment; use `eft eval` for it")
@@ -69,4 +69,4 @@ def mean_and_error(returns: list[float] | None) -> str:
 
 
 if __name__ == "__main__":
-    run_stage("policy", PolicySearching, main)
+    run_stage("policy", PolicyConfig, main)

@@ -25,7 +25,8 @@ def main(config: Config) -> None:
             return await task.evaluate(code, sandbox)
 
     evaluation = run_to_the_end(evaluate())
-    value, error = evaluation.value, evaluation.error
+    value = evaluation.value
+    error = evaluation.error
     print(
         json.dumps(
             {

@@ -5,7 +5,7 @@ from typing import Annotated
 from eft.cli import run_stage
 from eft.config import TaskSources, one_or_many
 from eft.errors import UserError
-from eft.tasks.folder import Family
+from eft.tasks.family import Family
 from eft.tasks.gym import environments
 from eft.tasks.held_out import held_out_by_name
 from eft.tasks.suites import built_in, expand, suites

@@ -20,7 +20,7 @@ def training_step(self, *arguments):
     if mode == "shards":
         parameters = list(self.model.parameters())
         share = sum(each.ds_tensor.numel() for each in parameters) / sum(each.ds_numel for each in parameters)
-        (self.job.config.out / f"share-{rank}").write_text(str(share))
+        (self.plan.config.out / f"share-{rank}").write_text(str(share))
     elif step == 2 and rank == 1:
         if mode == "raise":
             raise RuntimeError("rank 1 failed")

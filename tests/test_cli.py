@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from eft import cli
 from eft.cli.compose import load_config
-from eft.config import PolicySearching, Searching, Settings, Training
+from eft.config import PolicyConfig, SearchConfig, Settings, TrainingConfig
 from eft.errors import UserError
 from eft.identity import Identity
 from eft.runs import open_run
@@ -87,10 +87,10 @@ def test_every_model_loads_with_the_papers_settings():
     names = sorted(path.stem for path in (ROOT / "conf" / "model").iterdir())
     assert names == ["qwen3-8b", "qwen3.5-2b", "qwen3.5-4b", "qwen3.5-9b", "smollm2-135m", "tiny-qwen3.5"]
     for name in names:
-        config = load_config("sft", Training, [f"model={name}"])
+        config = load_config("sft", TrainingConfig, [f"model={name}"])
         assert (config.model.name, config.batch_size, config.peft) == (name, 128, None)
         assert (config.trainer["learning_rate"], config.trainer["num_train_epochs"]) == (1e-5, 1)
-    search = load_config("eval", Searching, [])
+    search = load_config("eval", SearchConfig, [])
     assert (search.iterations, search.temperature, search.top_p, search.max_new_tokens) == (100, 0.7, 0.95, 30000)
 
 
@@ -107,7 +107,7 @@ def test_any_path_passes_through_an_override(path):
 
 @pytest.mark.parametrize("command", ['run -p "Read it, then go"', "run -p 'go'", '"/my tools/run" -p "go"'])
 def test_a_command_keeps_its_quotes(command):
-    assert load_config("policy", PolicySearching, [f"agent={command}"]).agent == command
+    assert load_config("policy", PolicyConfig, [f"agent={command}"]).agent == command
 
 
 def test_a_used_folder_is_refused_and_left_alone(tmp_path):

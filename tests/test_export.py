@@ -14,14 +14,14 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
 
 from eft.cli.compose import load_config
-from eft.config import Searching
+from eft.config import SearchConfig
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.llm.local import LocalMutator
 from eft.llm.mutator import Request
 from eft.models.chat import load_tokenizer
-from eft.models.folders import tiny_folder
 from eft.models.loading import load_model
+from eft.models.weights import tiny_folder
 from eft.training.samples import load_samples
 from tests.helpers import contents, entry, free_port, lines, read, run, wait_for, write_lines
 from tests.training_helpers import steps_of, tied_model, tiny, weights
@@ -32,7 +32,7 @@ IDS = torch.arange(10, 90)[None]
 def replies(folder, requests, *overrides):
     async def ask():
         sandbox = SimpleNamespace(running=0, quiet=asyncio.Lock())
-        mutator = LocalMutator(load_config("eval", Searching, overrides), str(folder), sandbox)
+        mutator = LocalMutator(load_config("eval", SearchConfig, overrides), str(folder), sandbox)
         return await asyncio.gather(*map(mutator.reply, requests))
 
     return asyncio.run(ask())

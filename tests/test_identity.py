@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from eft.config import TaskSources
 from eft.errors import UserError
 from eft.models.checkpoints import hash_model
-from eft.models.folders import tiny_folder
+from eft.models.weights import tiny_folder
 from eft.tasks.suites import resolve_one
 from tests.helpers import entry, own_task, read, run, third_party_task, write_lines
 from tests.training_helpers import steps_of, tiny, weights

@@ -186,11 +186,11 @@ def test_nothing_is_generated_in_this_process_while_a_candidate_is_timed(tmp_pat
     from eft.models import generation
 
     task = own_task(tmp_path / "task", "import time\nrun = lambda: time.sleep(0.02) or 1", timed=True)
-    call, draw, timing, overlaps = Sandbox._server, generation.Generator._draw, [], []
+    call, draw, timing, overlaps = Sandbox._forker, generation.Generator._draw, [], []
 
-    def watched_server(sandbox, world):
+    def watched_server(sandbox, setup):
         timing[:] = [sandbox]
-        return call(sandbox, world)
+        return call(sandbox, setup)
 
     def watched_draw(self, logits, streams):
         overlaps.append(timing[0]._free.qsize() < timing[0].workers)
@@ -200,7 +200,7 @@ def test_nothing_is_generated_in_this_process_while_a_candidate_is_timed(tmp_pat
     def reply(self, prompt, completion):
         return Reply(f"```\nimport time\nrun = lambda: time.sleep(0.02) or {len(completion.tokens)}.0\n```", "", "stop")
 
-    monkeypatch.setattr(Sandbox, "_server", watched_server)
+    monkeypatch.setattr(Sandbox, "_forker", watched_server)
     monkeypatch.setattr(generation.Generator, "_draw", watched_draw)
     monkeypatch.setattr(generation.Chat, "reply", reply)
     search = ["model=tiny-qwen3.5", "search=short", "search.mode=rewrite", "seeds=4", "iterations=2"]

@@ -6,9 +6,10 @@ import pytest
 from openevolve.database import Program
 
 from eft.cli.compose import load_config
-from eft.config import Searching
+from eft.config import SearchConfig
 from eft.errors import UserError
 from eft.search.parents import puct
+from eft.search.prompt_templates import _PLACEHOLDERS
 from tests.helpers import ROOT, read, run
 from tests.stand_in import mutate
 from tests.test_search import search
@@ -36,7 +37,7 @@ def test_a_greedy_parent_is_the_best_so_far(tmp_path):
 def test_puct_matches_a_hand_computation():
     overrides = ["search=puct", "search.at_once=2", "search.puct.states=5"]
     chooser = puct.Chooser(
-        Program("0", "start", metrics={"combined_score": 1}), load_config("eval", Searching, overrides).search, 0
+        Program("0", "start", metrics={"combined_score": 1}), load_config("eval", SearchConfig, overrides).search, 0
     )
 
     def step(*groups):
@@ -96,3 +97,31 @@ def test_the_manuals_own_chooser_is_one_file_and_one_config(tmp_path, monkeypatc
 def test_a_setting_for_another_chooser_or_an_unknown_one_is_refused(tmp_path, overrides, error):
     with pytest.raises(UserError, match=error):
         search(tmp_path, "scripted=true", *overrides)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "error"),
+    [
+        ("diff_user.txt", b"{current_program} {nope}", "{nope} is not one of metrics"),
+        ("top_program.txt", b'Answer as {"a": 1}', "write a plain brace twice"),
+        ("inspiration_program.txt", b"{score", "inspiration_program.txt is not a usable template"),
+        ("diff_user.txt", b"caf\xe9", "utf-8"),
+        ("diff-user.txt", b"{current_program}", "would not be used"),
+    ],
+)
+def test_a_faulty_template_is_refused_before_the_search(tmp_path, name, content, error):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=error):
+        search(tmp_path / "out", "scripted=true", f"search.templates={tmp_path}", "dry_run=true")
+
+
+def test_own_templates_may_use_every_placeholder_and_be_saved_on_windows(tmp_path):
+    for name, placeholders in _PLACEHOLDERS.items():
+        text = f"{name}:\r\n" + " ".join(f"{{{placeholder}}}" for placeholder in placeholders.split())
+        if name.endswith("_user"):
+            text += "\r\n# Current Program\r\n```python\r\n{current_program}\r\n```\r\n\r\n# Task\r\nSEARCH"
+        (tmp_path / f"{name}.txt").write_bytes(text.encode("utf-8-sig"))
+    overrides = ["scripted=true", f"search.templates={tmp_path}", "search.mode=mixed", "search.top_programs=1"]
+    prompts = [row["user"] for row in search(tmp_path / "out", *overrides, iterations=24)]
+    assert {prompt.partition(":\n")[0] for prompt in prompts} == {"diff_user", "full_rewrite_user"}
+    assert [name for name in _PLACEHOLDERS if f"{name}:\n" not in "".join(prompts)] == []

@@ -17,8 +17,8 @@ from eft.analysis.leaderboard import rank_scores
 from eft.config import Limits, TaskSources
 from eft.edits import History, shape
 from eft.errors import UserError
-from eft.policy.ledger import Refused
-from eft.policy.server import parse_cases
+from eft.policy.agent_api import parse_cases
+from eft.policy.ledger import BadSubmission
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks.gym import environments
@@ -185,7 +185,7 @@ def test_ranges_of_cases_expand_in_order_and_noise_is_refused(ranges, noise):
     expected = [case for low, more in ranges for case in range(low, low + more + 1)]
     assert parse_cases(json.dumps({"env_instances": text}).encode(), 128) == expected
     for body in (noise, b'{"env_instances": "0-999999999"}', b'{"env_instances": [true]}'):
-        with pytest.raises(Refused):
+        with pytest.raises(BadSubmission):
             parse_cases(body, 128)
 
 

@@ -9,7 +9,7 @@ import torch
 
 from eft.cli import steps
 from eft.errors import UserError
-from eft.paths import gpu_count
+from eft.machine import gpu_count
 from tests.helpers import eft, entry, lines, own_task, read, run, third_party_task, write_lines
 from tests.training_helpers import steps_of, tiny
 
@@ -50,7 +50,7 @@ def test_an_evaluator_with_several_metrics_needs_its_objective_named(tmp_path):
 
 
 def test_a_sweep_trains_the_base_that_it_evaluates(small_data, tmp_path, launched):
-    from eft.models.folders import tiny_folder
+    from eft.models.weights import tiny_folder
 
     search = "extra.eval='tasks=prism search=short seeds=1 iterations=1 max_new_tokens=1'"
     run("sweep", f"model.base={tiny_folder()}", f"data={small_data}", "num_tasks=1", search, f"out={tmp_path}")

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.models import chat
-from eft.models.folders import tiny_folder
 from eft.models.loading import load_model, score_replies_only
+from eft.models.weights import tiny_folder
 from eft.training import schedule
 from eft.training.samples import load_samples
 from tests.helpers import entry, run, write_lines

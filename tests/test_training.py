@@ -12,8 +12,8 @@ from trl import KTOConfig, KTOTrainer, SFTConfig, SFTTrainer
 
 from eft.errors import UserError
 from eft.models import chat, hardware
-from eft.models.folders import tiny_folder
 from eft.models.loading import load_model
+from eft.models.weights import tiny_folder
 from eft.training import reference
 from eft.training.kto import class_weights
 from eft.training.trainer import StepTrainer

@@ -16,9 +16,9 @@ from eft.cli.compose import load_config
 from eft.errors import UserError
 from eft.llm import vllm
 from eft.models import hardware
-from eft.models.folders import tiny_folder
 from eft.models.generation import Completion, Generator, Prompt
 from eft.models.loading import load_model
+from eft.models.weights import tiny_folder
 from eft.records import Reply, Transition
 from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
 from eft.rl.learner import Group, Learner

@@ -7,7 +7,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 
 from eft.models.chat import load_tokenizer
 from eft.models.export import plain_name
-from eft.models.folders import tiny_folder
+from eft.models.weights import tiny_folder
 from tests.helpers import lines
 
 # Plain SGD without clipping or a schedule: one step moves each weight by exactly its gradient times the rate.

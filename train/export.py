@@ -7,12 +7,12 @@ from pathlib import Path
 from eft.cli import run_stage
 from eft.config import Settings, UserPath
 from eft.errors import UserError, first_line
-from eft.hub import is_hub_id
 from eft.identity import Identity
 from eft.llm.vllm import serve_command
-from eft.models.checkpoints import PROVENANCE, TINY, Link, Provenance, hash_in_format_1, hash_model, layers, locate
+from eft.machine import PACKAGE
+from eft.models.checkpoints import PROVENANCE, TINY, Link, Provenance, hash_in_format_1, hash_model, locate, model_parts
+from eft.models.hub import is_hub_id
 from eft.pages import render
-from eft.paths import PACKAGE
 from eft.runs import MANIFEST, Upcoming, is_finished, open_run, write_text
 from eft.terminal import say
 
@@ -74,11 +74,11 @@ def identify(config: Config) -> Identity:
 
 def write_export(config: Config, checkpoint: Path, provenance: Provenance, folder: Path) -> None:
     from eft.models import export
-    from eft.models.folders import model_folder
+    from eft.models.weights import model_folder
 
     base = find_base(config, checkpoint, provenance)
     base_folder = model_folder(base)
-    export.overlay(layers(checkpoint, config.base), base_folder, folder)
+    export.overlay(model_parts(checkpoint, config.base), base_folder, folder)
     export.copy_description(checkpoint, base_folder, folder)
     export.check(checkpoint, folder, config.base)
     replace(provenance, links={"base": Link.to(base, base_folder)}).write(folder, final_place=config.out)

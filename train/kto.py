@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import PositiveInt
 
 from eft.cli import run_stage
-from eft.config import Training, UserPath
+from eft.config import TrainingConfig, UserPath
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.runs import NOTHING_UPCOMING, Upcoming
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from trl import KTOConfig
 
 
-class Config(Training):
+class Config(TrainingConfig):
     kl_pairs: PositiveInt
     sft_out: UserPath
 
@@ -44,25 +44,25 @@ def main(config: Config) -> None:
 
 def train(config: Config, data: Prepared) -> None:
     # These take seconds to import, so a mistake in the config is reported first.
-    from eft.training.estimate import announce
-    from eft.training.job import Job
+    from eft.training.forecast import announce
     from eft.training.kto import KTOLoss, kto_arguments
+    from eft.training.plan import TrainingPlan
     from eft.training.trainer import StepTrainer
 
     # Tokenise, drop what is too long, fix the order of the steps, and work out the memory.
-    job = Job.plan("kto", config, data)
-    announce(job)
+    plan = TrainingPlan.make("kto", config, data)
+    announce(plan)
     if config.dry_run:
         return
 
     # With more than one rank this sets up ZeRO-3, so that the weights are sharded as they load.
-    arguments = kto_arguments(job)
-    with job.output() as unfinished:
+    arguments = kto_arguments(plan)
+    with plan.output() as unfinished:
         if unfinished:
-            model = job.load_model()
+            model = plan.load_model()
             loss = KTOLoss(kto_losses, arguments, config.kl_pairs)
             # Before its first update, the model scores the samples as its own reference.
-            trainer = StepTrainer(model, arguments, job, loss=loss, before_first_step=loss.prepare)
+            trainer = StepTrainer(model, arguments, plan, loss=loss, before_first_step=loss.prepare)
             trainer.fit()
 
 

@@ -6,7 +6,7 @@ accelerate launch train/ttrl.py model=qwen3-8b model.path=Finch-8B task=erdos_mi
 from functools import partial
 
 from eft.cli import run_stage
-from eft.cli.searches import check_search, plan_search
+from eft.cli.search_stages import check_search, plan_search
 from eft.config import TestTimeRL
 from eft.runs import Upcoming, read_manifest
 from eft.search.cost import estimate

@@ -16,7 +16,9 @@ class Timer(TrainerCallback):  # type: ignore[misc]
     """Seconds per step. Every step is one pass over the same samples."""
 
     def __init__(self, result: Path) -> None:
-        self.result, self.marks, self.setup = result, [time.perf_counter()], 0.0
+        self.result = result
+        self.marks = [time.perf_counter()]
+        self.setup = 0.0
 
     def on_train_begin(self, *_: Any, **__: Any) -> None:
         self.marks = [time.perf_counter()]
@@ -45,10 +47,10 @@ def eft(spec: dict[str, Any], timer: Timer) -> None:
     from trl import SFTConfig
 
     from eft.cli.compose import load_config
-    from eft.config import Training
+    from eft.config import TrainingConfig
     from eft.data.prepared import Prepared
-    from eft.training.job import Job
     from eft.training.kto import KTOLoss, kto_arguments
+    from eft.training.plan import TrainingPlan
     from eft.training.trainer import StepTrainer
     from train.kto import kto_losses
     from train.sft import sft_loss
@@ -61,22 +63,22 @@ def eft(spec: dict[str, Any], timer: Timer) -> None:
         "wandb=false",
     ]
     config = load_config(
-        "sft", Training, [*overrides, "+trainer.train_sampling_strategy=sequential", *spec["overrides"]]
+        "sft", TrainingConfig, [*overrides, "+trainer.train_sampling_strategy=sequential", *spec["overrides"]]
     )
     if spec["stage"] == "kto":
         config.trainer.update(desirable_weight=1.0, undesirable_weight=1.0)
-    job = Job.plan(spec["stage"], config, Prepared.open(config.data))
-    needed = job.memory.needed(
-        job.largest_micro_batch, job.memory.layers_to_recompute(job.largest_micro_batch, config.recompute)
+    plan = TrainingPlan.make(spec["stage"], config, Prepared.open(config.data))
+    needed = plan.memory.needed(
+        plan.largest_micro_batch, plan.memory.layers_to_recompute(plan.largest_micro_batch, config.recompute)
     )
     Path(spec["out"], "estimate_gb").write_text(str(needed / 2**30))
     if spec["stage"] == "sft":
-        arguments = job.arguments(SFTConfig)
-        trainer = StepTrainer(job.load_model(), arguments, job, sft_loss)
+        arguments = plan.arguments(SFTConfig)
+        trainer = StepTrainer(plan.load_model(), arguments, plan, sft_loss)
     else:
-        arguments = kto_arguments(job)
+        arguments = kto_arguments(plan)
         loss = KTOLoss(kto_losses, arguments, kl_pairs=max(config.batch_size // 8, 2))  # the default's 16 in 128
-        trainer = StepTrainer(job.load_model(), arguments, job, loss, loss.prepare)
+        trainer = StepTrainer(plan.load_model(), arguments, plan, loss, loss.prepare)
     trainer.add_callback(timer)
     trainer.fit()
 
@@ -98,10 +100,13 @@ def trl(spec: dict[str, Any], timer: Timer) -> None:
         "pad_to_multiple_of": None,
     }
     if spec["stage"] == "sft":
-        config, kind = SFTConfig(**settings, train_sampling_strategy="batch_rebalance"), SFTTrainer
+        config = SFTConfig(**settings, train_sampling_strategy="batch_rebalance")
+        kind = SFTTrainer
     else:
-        config, kind = KTOConfig(**settings), KTOTrainer
-    data, tokenizer = (load_dataset(spec["data"], spec["stage"])["train"], AutoTokenizer.from_pretrained(spec["model"]))
+        config = KTOConfig(**settings)
+        kind = KTOTrainer
+    data = load_dataset(spec["data"], spec["stage"])["train"]
+    tokenizer = AutoTokenizer.from_pretrained(spec["model"])
     kind(spec["model"], args=config, train_dataset=data, processing_class=tokenizer, callbacks=[timer]).train()
 
 

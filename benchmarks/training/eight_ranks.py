@@ -20,7 +20,8 @@ from eft.models import hardware
 from eft.models.loading import load_model, score_replies_only
 from eft.training.schedule import deal
 
-RANKS, BATCH = 8, 128
+RANKS = 8
+BATCH = 128
 
 
 def seconds(model: Any, prompt: int, reply: int, ours: bool) -> float:

@@ -18,8 +18,8 @@ import torch
 from benchmarks import measure
 from benchmarks.training import workload
 from eft.data.prepared import Prepared
+from eft.machine import usable_cores
 from eft.models.chat import load_tokenizer
-from eft.paths import usable_cores
 from eft.training.arguments import zero_config
 from eft.training.samples import load_samples
 
@@ -30,7 +30,7 @@ _CPU_DIVISOR = 64  # of the paper's lengths
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    on_gpus = ["qwen3.5-2b", *["qwen3.5-9b"] * (GPUS >= 4)]
+    on_gpus = ["qwen3.5-2b", "qwen3.5-9b"] if GPUS >= 4 else ["qwen3.5-2b"]
     parser.add_argument(
         "--models", nargs="+", choices=[*workload.SHAPES, workload.SMOLLM], default=on_gpus if GPUS else [*_CPU_BATCHES]
     )
@@ -85,14 +85,17 @@ def _contenders(options: argparse.Namespace, stage: str, ranks: int) -> Iterator
         yield f"eft, `{lever}`", sys.executable, {"contender": "eft", "overrides": lever.split()}
     if options.levers:
         return
-    plain, gathered = zero_config("zero3"), zero_config("zero3")
+    plain = zero_config("zero3")
+    gathered = zero_config("zero3")
     plain["zero_optimization"]["overlap_comm"] = gathered["zero_optimization"]["overlap_comm"] = bool(GPUS)
     gathered["zero_optimization"]["stage3_param_persistence_threshold"] = 10**10
     sizes = (2,) if stage == "kto" else (1,) if GPUS else (1, 2)  # TRL's KTO refuses one sample per device
     # On a GPU, try recomputing no layer, every second layer and every layer: the best that fits is the baseline.
     for size, every in product(sizes, (0, 2, 1) if GPUS else (0,)):
         tuned = {"micro_batch": size, "recompute_every": every, "zero": gathered if ranks > 1 else None}
-        label = f"TRL, {size} per device" + f", recomputing 1 layer in {every}" * bool(every)
+        label = f"TRL, {size} per device"
+        if every:
+            label += f", recomputing 1 layer in {every}"
         yield label, sys.executable, {"contender": "trl", **tuned}
     if options.llamafactory:
         papers = {"micro_batch": 1, "zero": plain if ranks > 1 else None}
@@ -107,7 +110,8 @@ def _train(python: str, spec: dict[str, Any], out: Path) -> tuple[list[float], s
     environment |= {"HF_DATASETS_CACHE": str(out / "cache"), "GLOO_SOCKET_IFNAME": "lo", "DISABLE_VERSION_CHECK": "1"}
     script = [Path(__file__).with_name("contenders.py"), json.dumps(spec | {"out": str(out)})]
     measure.run([*([python] if alone else launcher), *script], env=environment, watch_memory=False)
-    result, estimate = json.loads((out / "result").read_text()), out / "estimate_gb"
+    result = json.loads((out / "result").read_text())
+    estimate = out / "estimate_gb"
     planned = f" (planned {float(estimate.read_text()):.1f})" if estimate.exists() else ""
     return result["seconds"], f"{result['peak_gb']:.1f}{planned}"
 

@@ -42,7 +42,8 @@ def random_model(shape: tuple[int, ...], folder: Path) -> Path:
 
 def make_data(model: Path, folder: Path, count: int, divisor: float) -> Path:
     """`count` samples, half Imp and half Reg, of the paper's lengths over `divisor`. Both stages use them all."""
-    tokenizer, stream = load_tokenizer(model), random.Random(0)
+    tokenizer = load_tokenizer(model)
+    stream = random.Random(0)
     pieces = (tokenizer.decode([token]) for token in range(1000, 4000))
     words = [piece for piece in pieces if piece[:1] == " " and piece[1:].isalpha() and piece.isascii()]
     rows = []

@@ -76,7 +76,7 @@ class Lora(Settings):
     alpha: PositiveFloat
 
 
-class Training(Settings):
+class TrainingConfig(Settings):
     """What SFT and KTO have in common."""
 
     model: Model
@@ -125,19 +125,19 @@ class Training(Settings):
         return keys
 
 
-class Puct(Settings):
+class PuctSettings(Settings):
     c: NonNegativeFloat = 1.0
     children: PositiveInt = 2  # kept per parent
     states: PositiveInt = 1000  # kept in all
 
 
-class Search(Settings):
+class SearchSettings(Settings):
     """How parents are chosen, and what their prompts show and ask for."""
 
     # These have defaults so that a user's own file need not list them.
     choose: str = "islands"  # a module of eft.search.parents, or a file
     at_once: PositiveInt | None = None
-    puct: Puct = Puct()
+    puct: PuctSettings = PuctSettings()
     options: dict[str, Any] = {}  # for a chooser of the user's own
 
     mode: Literal["diff", "rewrite", "mixed"] | None
@@ -204,7 +204,7 @@ class Limits(Settings):
     workers: PositiveInt | None = None
 
 
-class Weights(Settings):
+class ModelSource(Settings):
     """The part of a model's config that a search needs, so that `model.path=` is enough."""
 
     model_config = ConfigDict(extra="ignore")
@@ -231,14 +231,14 @@ class TaskSources(Objective):
     python: str | None = None
 
 
-class Searching(TaskSources):
+class SearchConfig(TaskSources):
     """What `eft collect` and `eft eval` have in common."""
 
     tasks: Annotated[list[str], one_or_many, Field(min_length=1)]
     seeds: PositiveInt
     iterations: PositiveInt
     out: UserPath
-    model: Weights
+    model: ModelSource
     endpoint: Endpoint
     scripted: bool
     temperature: NonNegativeFloat | None
@@ -250,7 +250,7 @@ class Searching(TaskSources):
     token_cap: PositiveInt | None
     dry_run: bool
     generation_batch: PositiveInt
-    search: Search
+    search: SearchSettings
     sandbox: Limits
 
     @property
@@ -268,13 +268,15 @@ class Searching(TaskSources):
         return self
 
     def without_effect(self) -> dict[str, str]:
-        keys = {f"model.{key}": "it is for training" for key in Model.model_fields if key not in Weights.model_fields}
+        keys = {
+            f"model.{key}": "it is for training" for key in Model.model_fields if key not in ModelSource.model_fields
+        }
         if not self.endpoint.url:
             keys["endpoint.request"] = "it needs endpoint.url"
         return keys | self.search.without_effect()
 
 
-class PolicySearching(Searching):
+class PolicyConfig(SearchConfig):
     budget: PositiveInt
     episodes: PositiveInt
     program: UserPath | None
@@ -304,7 +306,7 @@ class TestTimeRL(TaskSources):
     rollouts: Annotated[int, Field(ge=3)]  # with two, the better one's advantage is infinite
     temperature: PositiveFloat
     max_new_tokens: PositiveInt
-    puct: Puct
+    puct: PuctSettings
     kl: NonNegativeFloat
     learning_rate: PositiveFloat
     adam_betas: tuple[Annotated[float, Field(ge=0, lt=1)], Annotated[float, Field(ge=0, lt=1)]]
@@ -318,7 +320,7 @@ class TestTimeRL(TaskSources):
     recompute: Literal["auto", "all", "none"]
     dry_run: bool
     endpoint: Endpoint
-    search: Search
+    search: SearchSettings
     sandbox: Limits
 
     def without_effect(self) -> dict[str, str]:
@@ -333,7 +335,7 @@ class TestTimeRL(TaskSources):
         return self
 
     @property
-    def puct_search(self) -> Search:
+    def puct_search(self) -> SearchSettings:
         """`search`, with a step's parents chosen together by PUCT."""
         return self.search.model_copy(update={"choose": "puct", "at_once": self.parents, "puct": self.puct})
 

@@ -20,7 +20,7 @@ _C_COMMENT = re.compile(r"""^\s*//.*|(?<=[;{}]) +//[^"']*$""")  # a whole line, 
 
 
 class History:
-    """The programs of one search. Comments and layout count for nothing."""
+    """The programs that one search has seen. Comments and layout count for nothing."""
 
     def __init__(self) -> None:
         self._seen: set[Shape] = set()
@@ -41,8 +41,10 @@ class History:
 
 def same_program(before: str, after: str) -> bool:
     """Whether two programs differ only in comments, blank lines and space at the ends of lines."""
-    old, new = before.strip().splitlines(), after.strip().splitlines()
-    removed, added = set(old).difference(new), set(new).difference(old)
+    old = before.strip().splitlines()
+    new = after.strip().splitlines()
+    removed = set(old).difference(new)
+    added = set(new).difference(old)
     # Most edits fail this loose test of the changed lines alone, which is far quicker than parsing.
     if set(_without_comments(removed, _ANY_COMMENT)) != set(_without_comments(added, _ANY_COMMENT)):
         return False
@@ -58,7 +60,10 @@ def _without_comments(lines: Iterable[str], comment: re.Pattern[str]) -> Iterato
 
 
 def shape(files: Mapping[str, bytes]) -> Shape:
-    """Files other than Python's, such as weights, count as numbers."""
+    """A program's structure, and its numbers apart from that.
+
+    Files other than Python's, such as weights, count as numbers.
+    """
     tree: list[object] = []
     numbers: list[object] = []
     for name, content in sorted(files.items()):

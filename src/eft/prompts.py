@@ -7,7 +7,9 @@ from pathlib import Path
 from eft.identity import digest_folder
 from eft.records import Reply
 
-SEARCH, DIVIDER, REPLACE = "<<<<<<< SEARCH", "=======", ">>>>>>> REPLACE"
+SEARCH = "<<<<<<< SEARCH"
+DIVIDER = "======="
+REPLACE = ">>>>>>> REPLACE"
 OPEN_THINK = "<think>"
 FENCE = "```"
 _THINK_TAGS = (OPEN_THINK, "</think>")
@@ -32,16 +34,21 @@ class BadReply(Exception):
 
 def normalise(reply: Reply) -> Reply:
     """Put the reasoning in `reasoning` and the answer in `content`, whichever way the server sent them."""
-    content, reasoning, finish_reason = reply.content, reply.reasoning.strip(), reply.finish_reason
+    content = reply.content
+    reasoning = reply.reasoning.strip()
+    finish_reason = reply.finish_reason
     start = content.lstrip()
     opening, closing = next((tags for tags in _OTHER_TAGS.items() if start.startswith(tags[0])), _THINK_TAGS)
     opened = start.startswith(opening)
     if opened or not reasoning:
         end = _end_of_reasoning(content, closing, opened)
         if end is not None:
-            reasoning, content = content[:end], content[end + len(closing) :]
+            reasoning = content[:end]
+            content = content[end + len(closing) :]
         elif opened:
-            reasoning, content, finish_reason = content, "", "length"
+            reasoning = content
+            content = ""
+            finish_reason = "length"
     reasoning = reasoning.strip().removeprefix(opening).removesuffix(closing).strip()
     return replace(reply, content=content.strip(), reasoning=reasoning, finish_reason=finish_reason)
 
@@ -50,7 +57,8 @@ def _end_of_reasoning(text: str, closing: str, opened: bool) -> int | None:
     """The first closing tag that is not merely quoted, or part of the answer's code."""
     start = text.find(closing)
     while start >= 0:
-        before, after = text[start - 1 : start], text[start + len(closing) :][:1]
+        before = text[start - 1 : start]
+        after = text[start + len(closing) :][:1]
         quoted = before == after and before in ("'", '"', "`")
         alone = before in ("", "\n") and after in ("", "\r", "\n")
         if alone or not (quoted or (not opened and _ends_inside_code(text[:start]))):
@@ -66,7 +74,7 @@ def _ends_inside_code(text: str) -> bool:
 
 
 def is_cut_off(reply: Reply) -> bool:
-    """Most logs lack the finish reason; there, an unclosed edit or code block gives a cut-off away."""
+    """Whether a reply ended early. Most logs lack the finish reason; there, an unclosed edit or code block shows it."""
     if reply.finish_reason is not None:
         return reply.finish_reason == "length"
     return not reply.content or _ends_inside_code(reply.content)

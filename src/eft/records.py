@@ -23,6 +23,8 @@ _STAGE_FLAG = re.compile(r"stage\d+_passed")
 
 @dataclass(frozen=True)
 class Reply:
+    """What the model wrote, and what the server said about it."""
+
     content: str
     reasoning: str = ""
     finish_reason: str | None = None
@@ -73,13 +75,15 @@ class Transition:
         """Whether the child is the parent, apart from line endings and trailing space."""
         if self.parent_code is None or self.child_code is None:
             return False
-        parent, child = self.parent_code.strip().splitlines(), self.child_code.strip().splitlines()
+        parent = self.parent_code.strip().splitlines()
+        child = self.child_code.strip().splitlines()
         return len(parent) == len(child) and all(a.rstrip() == b.rstrip() for a, b in zip(parent, child, strict=True))
 
     @property
     def delta(self) -> float | None:
         """score(child) − score(parent), or None unless both are finite and on one scale."""
-        parent, child = score(self.parent_metrics), score(self.child_metrics)
+        parent = score(self.parent_metrics)
+        child = score(self.child_metrics)
         if parent is None or child is None:
             return None
         same_scale = objectives(self.parent_metrics) == objectives(self.child_metrics)
@@ -89,7 +93,8 @@ class Transition:
         """Imp, NC or Reg. A change of at most `min_improvement` either way is noise, so NC."""
         if self.within_noise or self.unchanged:
             return "nc"
-        parent_broken, child_broken = is_broken(self.parent_metrics), is_broken(self.child_metrics)
+        parent_broken = is_broken(self.parent_metrics)
+        child_broken = is_broken(self.child_metrics)
         child_score = score(self.child_metrics)
         if parent_broken and not child_broken and child_score is not None and math.isfinite(child_score):
             return "imp"

@@ -14,7 +14,8 @@ from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedC
 from rich.table import Table
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_FIRST_LINE_SECONDS, _LOG_EVERY_SECONDS = 5, 30
+_FIRST_LINE_SECONDS = 5
+_LOG_EVERY_SECONDS = 30
 _UNWRAPPED = 10_000  # columns; a table sent to a file keeps each row on one line
 
 
@@ -64,7 +65,8 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
     out = console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
     note_column = TextColumn("{task.fields[note]}", markup=False)
-    started, ended = monotonic(), threading.Event()
+    started = monotonic()
+    ended = threading.Event()
     with Progress(*columns, note_column, console=out, disable=not out.is_terminal) as bar:
         task = bar.add_task(title, total=total, completed=done, note="")
 

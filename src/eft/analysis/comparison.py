@@ -17,7 +17,7 @@ from eft.analysis.intervals import Estimate, Floats, Seeds
 from eft.analysis.leaderboard import allocation, leaderboard
 from eft.analysis.report_data import Comparison, Report, RunOnTask, RunSummary, TaskRow
 from eft.edits import EDITS
-from eft.search.results import Outcomes
+from eft.search.results import AttemptCounts
 
 _NOT_IN_MEAN_GAIN = ("ahc058",)  # as in the paper: its base often scores 0
 _SIGNIFICANCE = 1 - intervals.LEVEL
@@ -102,7 +102,8 @@ def overall(
     scale = np.array(list(rooms.values()))
     normalised = gain_over(list(rooms), lambda old, new: (new - old) / scale, interquartile_mean) if rooms else None
 
-    base_seeds, other_seeds = seeds(base, list(tasks)), seeds(other, list(tasks))
+    base_seeds = seeds(base, list(tasks))
+    other_seeds = seeds(other, list(tasks))
     margins = [math.inf if task.tie_margin is None else task.tie_margin for task in tasks.values()]
     chance = intervals.probability_of_improvement(base_seeds, other_seeds, margins)
     p_value = None
@@ -184,7 +185,7 @@ def _summary(run: FinishedRun) -> RunSummary:
     summary = RunSummary(run.label, run.model.name, run.model.answered_by, run.terms)
     if run.results[0].outcomes is None:  # a coding agent, or a fixed policy
         return summary
-    outcomes = sum((search.outcomes or Outcomes() for search in run.results), Outcomes())
+    outcomes = sum((search.outcomes or AttemptCounts() for search in run.results), AttemptCounts())
     attempts = max(outcomes.total, 1)  # a policy's budget can go on the starter alone
     tokens = sum(search.completion_tokens for search in run.results)
     return replace(

@@ -13,7 +13,7 @@ from eft.errors import UserError
 from eft.models.checkpoints import ModelDescription
 from eft.runs import read_manifest
 from eft.search.journal import TRANSITIONS
-from eft.search.results import Results, SearchResult
+from eft.search.results import ResultsFile, SearchResult
 from eft.search.terms import Terms, read_terms
 from eft.tasks.task import Evaluation, TaskDescription
 from eft.terminal import printable
@@ -91,7 +91,7 @@ def load_run(folder: Path, label: str) -> FinishedRun:
         raise UserError(f"{folder} is not the output of `eft eval`, `eft policy` or `eft ttrl`")
     if not manifest["finished"]:
         raise UserError(f"{folder} is unfinished; run its `eft {manifest['stage']}` command again")
-    saved = Results.read(folder)
+    saved = ResultsFile.read(folder)
     return FinishedRun(
         label=label,
         folder=folder,
@@ -106,7 +106,8 @@ def load_run(folder: Path, label: str) -> FinishedRun:
 
 
 def _diff(row: Mapping[str, Any]) -> list[str]:
-    parent, child = row["parent_code"].split("\n"), row["child_code"].split("\n")
+    parent = row["parent_code"].split("\n")
+    child = row["child_code"].split("\n")
     lines = list(difflib.unified_diff(parent, child, lineterm="", n=2))[2:]
     if len(lines) > _MAX_DIFF_LINES:
         return [*lines[:_MAX_DIFF_LINES], f"… and {len(lines) - _MAX_DIFF_LINES} more lines"]

@@ -28,7 +28,8 @@ class Estimate:
 
 
 def mean(values: Seeds) -> Estimate:
-    centre, half = float(np.mean(values)), float(margin(np.array(values)))
+    centre = float(np.mean(values))
+    half = float(margin(np.array(values)))
     return Estimate(centre, centre - half, centre + half) if len(values) > 1 else Estimate(centre)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn, get_type_hints
 from eft.cli.compose import Config, choices, load_config
 from eft.config import Settings
 from eft.errors import UserError
-from eft.paths import RECIPE, is_full
+from eft.machine import RECIPE, is_full
 from eft.terminal import printable
 
 STAGES = {

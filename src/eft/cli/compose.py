@@ -21,7 +21,7 @@ from yaml import YAMLError
 from eft.config import Settings
 from eft.errors import UserError, first_line
 from eft.identity import is_under
-from eft.paths import RECIPE
+from eft.machine import RECIPE
 
 Config = TypeVar("Config", bound=Settings)
 
@@ -132,7 +132,8 @@ def _has_number(value: object) -> bool:
 
 def _leaf_types(annotation: Any, path: Sequence[str]) -> set[Any]:
     """The types of the single values that a setting may hold. `path` leads from `annotation` to the setting."""
-    origin, arguments = get_origin(annotation), get_args(annotation)
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         fields = [field for name, field in annotation.model_fields.items() if not path or name == path[0]]
         return {leaf for field in fields for leaf in _leaf_types(field.annotation, path[1:])}

@@ -16,7 +16,7 @@ from eft.errors import UserError
 from eft.prompts import normalise
 from eft.records import Transition, is_broken, score
 from eft.runs import read_manifest
-from eft.search.results import RESULTS, Outcomes, Results
+from eft.search.results import RESULTS, AttemptCounts, ResultsFile
 
 
 def transitions(
@@ -44,7 +44,8 @@ def transitions(
 
 def _attempt(transition: Transition) -> dict[str, Any]:
     reply = normalise(transition.reply)
-    parent, child = transition.parent_metrics, transition.child_metrics
+    parent = transition.parent_metrics
+    child = transition.child_metrics
     return {
         "task": transition.task,
         "run": transition.run,
@@ -93,10 +94,10 @@ def results(folder: str | os.PathLike[str]) -> pd.DataFrame:
         return pd.DataFrame(map(json.loads, whole_lines))
     if not (manifest.get("finished") and (path / RESULTS).exists()):
         raise UserError(f"{path} holds neither a finished search nor the steps of a training run")
-    saved = Results.read(path)
+    saved = ResultsFile.read(path)
     rows = []
     for result in saved.results:
         row = {"model": saved.model.name, **asdict(result), "maximize": saved.tasks[result.task].maximize}
         del row["outcomes"]
-        rows.append(row | asdict(result.outcomes or Outcomes()))
+        rows.append(row | asdict(result.outcomes or AttemptCounts()))
     return pd.DataFrame(rows)

@@ -19,7 +19,7 @@ from typing import Self
 from eft.cli import load_stage
 from eft.data.parallel import run_all
 from eft.errors import UserError
-from eft.paths import die_with_parent, gpu_count
+from eft.machine import die_with_parent, gpu_count
 from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.terminal import say
 

@@ -18,8 +18,8 @@ from eft.config import Objective
 from eft.data import sources
 from eft.data.logs import Log
 from eft.errors import UserError
-from eft.hub import download, is_hub_id
 from eft.identity import digest, digest_files, digest_lines
+from eft.models.hub import download, is_hub_id
 from eft.tasks.held_out import match_name
 
 _HEAD_BYTES = 1 << 16
@@ -53,7 +53,7 @@ class Source(Objective):
 
 
 @dataclass(frozen=True)
-class Found:
+class FoundLog:
     source: Source
     log: Log
     folder_names: tuple[str, ...]  # any of them may name a held-out task
@@ -74,7 +74,7 @@ def formats() -> dict[str, ModuleType]:
     return {name: importlib.import_module(f"{sources.__name__}.{name}") for name in names}
 
 
-def discover(source: Source) -> list[Found]:
+def discover(source: Source) -> list[FoundLog]:
     root = (
         download(source.path, "dataset", ["*.parquet"])
         if is_hub_id(source.path)
@@ -95,7 +95,7 @@ def discover(source: Source) -> list[Found]:
             "a ShinkaEvolve database, Finch Collection Parquet or transitions.jsonl. By default OpenEvolve saves "
             "nothing before iteration 100; set evolution_trace.enabled: true in its config"
         )
-    return [Found(source, log, _folder_names(log, root)) for log in logs.values()]
+    return [FoundLog(source, log, _folder_names(log, root)) for log in logs.values()]
 
 
 def task_name(run: Path) -> str:

@@ -35,7 +35,8 @@ REASONS = {
 
 def fault(transition: Transition, reply: Reply) -> str | None:
     """The reason that the transition alone gives for dropping it. `reply` is its reply, normalised."""
-    parent, child = transition.parent_metrics, transition.child_metrics
+    parent = transition.parent_metrics
+    child = transition.child_metrics
     scores = score(parent), score(child)
     if not transition.user:
         return "no_prompt"
@@ -67,13 +68,19 @@ def fault(transition: Transition, reply: Reply) -> str | None:
 
 
 def _only_comments_changed(transition: Transition) -> bool:
-    parent, child = transition.parent_code, transition.child_code
+    parent = transition.parent_code
+    child = transition.child_code
     return parent is not None and child is not None and same_program(parent, child)
 
 
 def _edited_in_reasoning(transition: Transition, reply: Reply) -> bool:
-    """Scaffolds that get the reasoning inline apply its draft edits too, so the score is not the answer's."""
-    parent, child, inline = transition.parent_code, transition.child_code, not transition.reply.reasoning
+    """Whether the child includes edits drafted in the reasoning, so that its score is not the answer's.
+
+    Scaffolds that get the reasoning inline apply those edits too.
+    """
+    parent = transition.parent_code
+    child = transition.child_code
+    inline = not transition.reply.reasoning
     if not (inline and SEARCH in reply.reasoning) or parent is None or child is None:
         return False
     with suppress(BadReply):

@@ -36,7 +36,7 @@ class Row(BaseModel):
     model_config = ConfigDict(extra="ignore", coerce_numbers_to_str=True)
 
 
-class Message(Row):
+class LoggedReply(Row):
     """A reply that was logged as the server sent it."""
 
     content: str | None = None
@@ -45,7 +45,7 @@ class Message(Row):
     finish_reason: str | None = None
 
 
-def as_reply(logged: str | Message) -> Reply:
+def as_reply(logged: str | LoggedReply) -> Reply:
     if isinstance(logged, str):
         return Reply(logged)
     return Reply(logged.content or "", logged.reasoning or logged.reasoning_content or "", logged.finish_reason)

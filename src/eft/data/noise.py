@@ -28,7 +28,8 @@ class Scores:
     @classmethod
     def of(cls, transition: Transition, same_program: bool) -> Self | None:
         """None also where a search of ours has measured the noise itself."""
-        parent, child = score(transition.parent_metrics), score(transition.child_metrics)
+        parent = score(transition.parent_metrics)
+        child = score(transition.child_metrics)
         if parent is None or child is None or not math.isfinite(parent + child) or transition.score_range:
             return None
         if is_broken(transition.parent_metrics) or is_broken(transition.child_metrics):

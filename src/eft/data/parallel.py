@@ -6,7 +6,7 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from multiprocessing import get_context
 from typing import Any, TypeVar
 
-from eft.paths import die_with_parent
+from eft.machine import die_with_parent
 from eft.terminal import progress
 
 Result = TypeVar("Result")

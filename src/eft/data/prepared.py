@@ -14,13 +14,16 @@ from eft.errors import UserError
 from eft.identity import digest
 from eft.runs import read_json, read_manifest
 
-SUMMARY, DROPPED = "summary.json", "dropped.jsonl"
+SUMMARY = "summary.json"
+DROPPED = "dropped.jsonl"
 SHARD_NUMBER = "[0-9]" * 5  # as a pattern, which leaves out any file of the user's
 DEFAULT_FOLDER = Path("outputs/data/finch")
 
 
 @dataclass(frozen=True)
 class Prepared:
+    """The output folder of `eft prepare`, opened for reading."""
+
     folder: Path
     summary: Mapping[str, Any]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import xxhash
 
-from eft.data.discovery import Found, Source, formats
+from eft.data.discovery import FoundLog, Source, formats
 from eft.data.filters import fault
 from eft.data.logs import MAX_RECORD_BYTES
 from eft.data.noise import Scores
@@ -22,6 +22,8 @@ UNKNOWN_DOMAIN = "unknown"
 
 @dataclass(slots=True)
 class Entry:
+    """What is kept in memory of one transition. Its text waits on disk."""
+
     key: str  # of the id, prompt and reply: copies of one transition share it
     content: str  # of the prompt and reply alone
     id: str
@@ -51,8 +53,9 @@ class Scan:
     unread: set[str]  # the ids of programs that were saved with no record of how they were made
 
 
-def scan(found: Found, spill: Path, min_improvement: float, spill_labels: set[Label]) -> Scan:
-    log, source = found.log, found.source
+def scan(found: FoundLog, spill: Path, min_improvement: float, spill_labels: set[Label]) -> Scan:
+    log = found.log
+    source = found.source
     source_name = source.name
     content_hash = found.content_hash()  # first, so that a log that grows meanwhile is read again next time
     entries: list[Entry] = []
@@ -114,7 +117,7 @@ def scored_as_asked(transition: Transition, source: Source) -> Transition:
     )
 
 
-def _about_the_objective(entries: list[Entry], metric_names: set[str], found: Found) -> list[str]:
+def _about_the_objective(entries: list[Entry], metric_names: set[str], found: FoundLog) -> list[str]:
     """A line that names the log's metrics, if its score is ambiguous or the user's choice is not among them."""
     source = found.source
     reasons = {entry.dropped for entry in entries}

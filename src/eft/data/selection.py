@@ -24,6 +24,8 @@ _MIN_SAMPLES_TO_SPLIT = 200
 
 
 class Rules(Settings):
+    """The settings that decide which rows are kept."""
+
     sft_labels: Annotated[list[Literal["imp", "nc", "reg"]], one_or_many, Field(min_length=1)]
     min_improvement: NonNegativeFloat
     allow_held_out: bool
@@ -45,6 +47,8 @@ class Rules(Settings):
 
 @dataclass(frozen=True)
 class Selection:
+    """The rows that were kept, and what was learned in choosing them."""
+
     entries: list[Entry]  # one per distinct transition, in an order that is as good as shuffled
     matches: dict[str, set[Match]]  # by run
     noise: dict[str, float]  # by task, where there is any: the relative change in score that it explains
@@ -89,7 +93,7 @@ def select(scans: Sequence[Scan], rules: Rules) -> Selection:
 
 
 def _without_promptless_copies(entries: list[Entry]) -> list[Entry]:
-    """A run's checkpoints may lack the prompts that its trace has. Such a row is one transition, not two."""
+    """Leave out a row without a prompt if the same run has it with one, as a checkpoint and a trace may."""
     promptless = {(entry.run, entry.id) for entry in entries if entry.dropped == "no_prompt" and entry.id}
     copied = promptless.intersection((entry.run, entry.id) for entry in entries if entry.dropped != "no_prompt")
     return [entry for entry in entries if entry.dropped != "no_prompt" or (entry.run, entry.id) not in copied]

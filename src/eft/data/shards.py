@@ -47,7 +47,8 @@ def _table(entries: list[Entry], labelled: bool) -> pa.Table:
     systems, users, reasonings, answers = zip(*map(_texts, entries), strict=True)
     # A template adds its own system prompt only where there is none, so an empty one is left out.
     prompts = [
-        [("system", system)] * bool(system) + [("user", user)] for system, user in zip(systems, users, strict=True)
+        [("system", system), ("user", user)] if system else [("user", user)]
+        for system, user in zip(systems, users, strict=True)
     ]
     roles, contents = zip(*(turn for prompt in prompts for turn in prompt), strict=True)
     turns = pa.StructArray.from_arrays([pa.array(roles), _strings(contents)], ["role", "content"])

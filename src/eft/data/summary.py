@@ -17,8 +17,10 @@ _LABELS: tuple[Label, ...] = ("imp", "nc", "reg", "unscored")
 def summarise(
     selection: Selection, labels: Mapping[str, Sequence[str]], sources: Sequence[Source], warnings: list[str]
 ) -> dict[str, Any]:
-    entries, kept = selection.entries, selection.kept
-    reasons, read_from = (Counter(entry.dropped for entry in entries), Counter(entry.source for entry in entries))
+    entries = selection.entries
+    kept = selection.kept
+    reasons = Counter(entry.dropped for entry in entries)
+    read_from = Counter(entry.source for entry in entries)
     held_out = _matched(selection, held_out=True)
     return {
         "format": FORMAT,

@@ -44,14 +44,14 @@ class Answer:
     model: str | None  # who the server says wrote it
 
 
-class _Chunk(BaseModel):
+class _WireChunk(BaseModel):
     type: str = "text"
     text: str = ""
-    thinking: "str | list[_Chunk]" = ""
+    thinking: "str | list[_WireChunk]" = ""
 
 
-class _Message(BaseModel):
-    content: str | list[_Chunk | str] | None = None
+class _WireMessage(BaseModel):
+    content: str | list[_WireChunk | str] | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     refusal: str | None = None
@@ -61,15 +61,15 @@ class _LogProbabilities(BaseModel):
     token_logprobs: list[float] = []
 
 
-class Choice(BaseModel):
-    message: _Message | None = None
+class WireChoice(BaseModel):
+    message: _WireMessage | None = None
     token_ids: list[int] | None = None  # this and the next are for a completion of tokens, from vLLM
     logprobs: _LogProbabilities | None = None
     finish_reason: str | None = None
     error: Any = None
 
 
-class _Usage(BaseModel):
+class _WireUsage(BaseModel):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
 
@@ -80,9 +80,9 @@ class _Usage(BaseModel):
         return self.prompt_tokens + self.completion_tokens
 
 
-class _Completion(BaseModel):
-    choices: list[Choice] | None = None
-    usage: _Usage | None = None
+class _WireCompletion(BaseModel):
+    choices: list[WireChoice] | None = None
+    usage: _WireUsage | None = None
     model: str | None = None
     error: Any = None
 
@@ -98,7 +98,7 @@ def failure(status: int, body: bytes, wait: float | None = None) -> PassingFault
 def read_chat_completion(body: bytes) -> Answer:
     choice, usage, model = _read(body)
     counts = (usage.prompt_tokens, usage.completion_tokens)
-    message = choice.message or _Message()
+    message = choice.message or _WireMessage()
     if message.refusal or choice.finish_reason == "content_filter":
         words = _whole_characters(message.refusal or "finish_reason is content_filter")
         return Answer(Reply(words, "", REFUSED, *counts), model)
@@ -111,20 +111,20 @@ def read_chat_completion(body: bytes) -> Answer:
     return Answer(Reply(content, reasoning, finish_reason, *counts), model)
 
 
-def read_token_completion(body: bytes) -> Choice:
+def read_token_completion(body: bytes) -> WireChoice:
     return _read(body)[0]
 
 
-def _read(body: bytes) -> tuple[Choice, _Usage, str | None]:
+def _read(body: bytes) -> tuple[WireChoice, _WireUsage, str | None]:
     """The first choice, the token counts and the model in the body of a 200, under which failures come too."""
     try:
-        completion = _Completion.model_validate(json.loads(body))
+        completion = _WireCompletion.model_validate(json.loads(body))
     except ValidationError as error:
         raise PassingFault(f"not a completion ({first_problem(error)}): {_words(body)}", 200) from None
     except (ValueError, RecursionError):
         raise PassingFault(f"not JSON: {_words(body)}", 200) from None
-    choice = (completion.choices or [Choice()])[0]
-    usage = completion.usage or _Usage()
+    choice = (completion.choices or [WireChoice()])[0]
+    usage = completion.usage or _WireUsage()
     if problem := completion.error or choice.error:
         code = problem.get("code") if isinstance(problem, dict) else None
         if isinstance(code, int) and 400 <= code < 500:
@@ -137,12 +137,12 @@ def _read(body: bytes) -> tuple[Choice, _Usage, str | None]:
     return choice, usage, completion.model
 
 
-def _text(content: str | list[_Chunk | str] | list[_Chunk] | None, kind: Literal["text", "thinking"]) -> str:
+def _text(content: str | list[_WireChunk | str] | list[_WireChunk] | None, kind: Literal["text", "thinking"]) -> str:
     """The answer or the reasoning, from content that is plain text or a list of typed chunks."""
     texts = []
     for chunk in [content] if isinstance(content, str) else content or []:
         if isinstance(chunk, str):
-            chunk = _Chunk.model_construct(text=chunk)
+            chunk = _WireChunk.model_construct(text=chunk)
         is_reasoning = chunk.type in ("thinking", "reasoning")
         if is_reasoning == (kind == "thinking"):
             texts.append(_text(chunk.thinking, "text") if chunk.thinking else chunk.text)

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from eft.config import Searching
+from eft.config import SearchConfig
 from eft.errors import UserError
 from eft.llm.answers import Answer, Rejection, read_chat_completion
 from eft.llm.connection import Connection, KeepsFailing
@@ -19,7 +19,8 @@ _PLAIN_SAMPLING = {"top_k": -1, "min_p": 0, "presence_penalty": 0, "frequency_pe
 # llama.cpp has its own name for one, and by default applies top-p before the temperature.
 _FOR_LLAMA_CPP = {"repeat_penalty": 1, "samplers": ["penalties", "temperature", "top_k", "top_p", "min_p"]}
 _IGNORED_BY_OLLAMA = ("top_k", "min_p", "repetition_penalty", "chat_template_kwargs")
-_LIMIT, _NEWER_LIMIT = "max_tokens", "max_completion_tokens"  # OpenAI's reasoning models take only the second
+_LIMIT = "max_tokens"
+_NEWER_LIMIT = "max_completion_tokens"  # OpenAI's reasoning models take only this one
 _TRIVIAL = Request("You are being tested.", "Reply with the word OK.", seed=0)
 _TRIVIAL_REPLY_TOKENS = 64
 _ROUNDS_TO_BLAME_A_PROMPT = 3
@@ -28,7 +29,7 @@ _ROUNDS_TO_BLAME_A_PROMPT = 3
 class EndpointMutator:
     """Only a reply, or a refusal of one prompt, comes back. Anything else is retried or stops the command."""
 
-    def __init__(self, config: Searching, server: Connection, served: ServedModel) -> None:
+    def __init__(self, config: SearchConfig, server: Connection, served: ServedModel) -> None:
         self._config = config
         self._server = server
         self._served = served

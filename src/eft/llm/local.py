@@ -4,13 +4,13 @@ import asyncio
 
 import torch
 
-from eft.config import Searching
+from eft.config import SearchConfig
 from eft.llm.mutator import Request, Sampling
 from eft.models import hardware
-from eft.models.folders import model_folder
 from eft.models.generation import Chat, Generator
 from eft.models.loading import load_model
 from eft.models.thinking import resolve_thinking, template_of
+from eft.models.weights import model_folder
 from eft.records import Reply
 from eft.sandbox.client import Sandbox
 
@@ -19,14 +19,15 @@ _QUIET_TURNS = 50  # of the event loop; a search needs a handful to get from one
 
 
 class LocalMutator:
-    """Waits until every search is waiting for it, so that the batches, and with them a seed's replies, repeat."""
+    """Generates replies in batches. It waits until every search is waiting, so that a seed's replies repeat."""
 
-    def __init__(self, config: Searching, weights: str, sandbox: Sandbox) -> None:
+    def __init__(self, config: SearchConfig, weights: str, sandbox: Sandbox) -> None:
         hardware.require_usable_gpus()
         folder = model_folder(weights)
         dtype = torch.bfloat16 if hardware.has_fast_bf16() else torch.float32
         model = load_model(folder, dtype).to(hardware.device()).eval()
-        self._chat, self._sandbox = Chat(folder, model, config.max_new_tokens, config.thinking), sandbox
+        self._chat = Chat(folder, model, config.max_new_tokens, config.thinking)
+        self._sandbox = sandbox
         temperature = 1 if config.temperature is None else config.temperature
         self._generator = Generator(model, self._chat.stops, temperature, config.top_p or 1, config.generation_batch)
         thinking = resolve_thinking(template_of(weights) or "", config.thinking)

@@ -16,6 +16,8 @@ def ignore_waste(tokens: int | None) -> None:
 
 @dataclass(frozen=True)
 class Request:
+    """A prompt, and the seed to sample its reply with."""
+
     system: str
     user: str
     seed: int
@@ -24,7 +26,7 @@ class Request:
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        """A prompt quotes candidates' errors, which can hold half an emoji. No tokenizer or server takes that."""
+        """The prompt as chat messages. Half an emoji in a quoted error is replaced, since no tokenizer takes it."""
         texts = {"system": self.system, "user": self.user}
         return [{"role": role, "content": text.encode(errors="replace").decode()} for role, text in texts.items()]
 
@@ -47,8 +49,10 @@ class Sampling:
 
 
 class Mutator(Protocol):
+    """Whatever answers a search's prompts: a server, a loaded model or a script."""
+
     async def reply(self, request: Request) -> Reply: ...
 
     @property
     def sampling(self) -> Sampling | None:
-        """None unless it is a model."""
+        """How replies are drawn, or None if no model draws them."""

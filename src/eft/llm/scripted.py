@@ -16,7 +16,8 @@ class ScriptedMutator:
     sampling = None
 
     async def reply(self, request: Request) -> Reply:
-        parent, stream = current_program(request.user) or "", random.Random(request.seed)
+        parent = current_program(request.user) or ""
+        stream = random.Random(request.seed)
         numbers = list(_ASSIGNMENT.finditer(parent)) or list(re.finditer(_NUMBER, parent))
         if not numbers:
             return Reply("The program has no number to change.", finish_reason="stop")
@@ -26,7 +27,8 @@ class ScriptedMutator:
         if request.rewrite:
             return Reply(f"{FENCE}\n{child}\n{FENCE}", finish_reason="stop")
         line = parent.count("\n", 0, start)
-        old, new = parent.split("\n")[line], child.split("\n")[line]
+        old = parent.split("\n")[line]
+        new = child.split("\n")[line]
         return Reply("\n".join([SEARCH, old, DIVIDER, new, REPLACE]), finish_reason="stop")
 
 

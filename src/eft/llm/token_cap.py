@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from eft.config import Searching
+from eft.config import SearchConfig
 from eft.errors import UserError
 from eft.llm.mutator import Mutator, Request, Sampling
 from eft.records import Reply
@@ -16,14 +16,14 @@ _WASTED = ".wasted_tokens.jsonl"  # a line for each request that gave no reply
 
 
 def prompt_bound(system: str, user: str) -> int:
-    """In tokens, of which none is shorter than a byte."""
+    """The most tokens that a prompt can have: no token is shorter than a byte."""
     return len((system + user).encode(errors="replace")) + _CHAT_TEMPLATE_TOKENS
 
 
 class Capped:
     """Sends a request only while the worst case of all those in flight stays within the cap, if there is one."""
 
-    def __init__(self, mutator: Mutator, config: Searching) -> None:
+    def __init__(self, mutator: Mutator, config: SearchConfig) -> None:
         self._mutator = mutator
         self._cap = config.token_cap or math.inf
         self._max_new_tokens = config.max_new_tokens

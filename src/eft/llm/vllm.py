@@ -15,8 +15,8 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from eft.errors import UserError
-from eft.processes import supervised
 from eft.runs import read_json
+from eft.sandbox.supervised import supervised
 from eft.terminal import say
 
 SERVED_NAME = "eft"
@@ -30,8 +30,11 @@ def executable() -> str | None:
 
 
 def serve_command(folder: Path, thinking: bool | None = None) -> list[str]:
-    """With `thinking`, the server splits off the reasoning. Its parser has to be told the mode, or it takes an
-    answer without a think block for reasoning that was cut off."""
+    """The `vllm serve` command for a checkpoint.
+
+    With `thinking`, the server splits off the reasoning. Its parser has to be told the mode, or it takes an answer
+    without a think block for reasoning that was cut off.
+    """
     config = read_json(folder / "config.json")
     command = ["vllm", "serve", str(folder), "--enable-prefix-caching"]
     if "vision_config" in config:
@@ -87,6 +90,9 @@ async def _wait_until_healthy(server: subprocess.Popen[bytes], port: int, log: P
 
 
 def _cause(log: str) -> str:
-    """Where its engine fails, vLLM's last words only point at an earlier error."""
+    """The line of vLLM's log that says why it died.
+
+    When its engine fails, its last line only points at an earlier one.
+    """
     errors = [error for error in re.findall(r"\w+Error: .*", log) if "See root cause" not in error]
     return "".join((errors or log.strip().splitlines())[-1:])

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from eft import migration
 from eft.errors import UserError
-from eft.hub import download, is_hub_id
 from eft.identity import digest, digest_folder
-from eft.paths import cache_dir
+from eft.machine import cache_dir
+from eft.models.hub import download, is_hub_id
 from eft.runs import FORMAT, read_json, write_json
 
 PROVENANCE = "eft.json"
@@ -74,12 +74,12 @@ class Provenance:
         provenance = cls.read(folder)
         links = {}
         if provenance is None:
-            links["base"] = Link.to(weights, layers(folder)[0])
+            links["base"] = Link.to(weights, model_parts(folder)[0])
             provenance = cls(name, links["base"].path)
         elif base := provenance.links.get("base"):
             links["base"] = replace(base, path=base.follow(folder) or base.path)
         if adapter:
-            adapted = layers(folder)[0]
+            adapted = model_parts(folder)[0]
             links["adapted"] = Link.to(weights if adapted == folder and weights != TINY else str(adapted), adapted)
         return replace(provenance, links=links)
 
@@ -137,7 +137,7 @@ def locate(weights: str, with_weights: bool = True) -> Path:
     return download(weights, "model", patterns, skip="*/*")
 
 
-def layers(folder: Path, base: str | None = None) -> list[Path]:
+def model_parts(folder: Path, base: str | None = None) -> list[Path]:
     """The folders that make up a model: itself, or the weights under an adapter and then the adapter.
 
     `base` is one more place to look for those weights.
@@ -156,16 +156,16 @@ def layers(folder: Path, base: str | None = None) -> list[Path]:
         place = read_json(folder / ADAPTER_CONFIG)["base_model_name_or_path"]
         if base and not (is_hub_id(place) or Path(place).exists()):
             place = base
-    return [*layers(locate(place)), folder]
+    return [*model_parts(locate(place)), folder]
 
 
 def hash_model(folder: Path, base: str | None = None) -> str:
     """A hash of all that a model's replies depend on: its weights, config, tokenizer and chat template."""
-    return digest([_hash(layer, _WEIGHT_FILES + _TEXT_FILES) for layer in layers(folder, base)])
+    return digest([_hash(layer, _WEIGHT_FILES + _TEXT_FILES) for layer in model_parts(folder, base)])
 
 
 def hash_in_format_1(weights: str, base: str | None = None) -> str:
-    return migration.weights_hash(layers(locate(weights), base))
+    return migration.weights_hash(model_parts(locate(weights), base))
 
 
 def _hash(folder: Path, patterns: list[str]) -> str:

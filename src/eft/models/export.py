@@ -20,7 +20,8 @@ from eft.models.loading import load_model
 from eft.runs import MANIFEST, read_json, write_json, write_text
 from eft.terminal import progress
 
-_HEAD, _EMBEDDING = "lm_head.weight", "model.embed_tokens.weight"
+_HEAD = "lm_head.weight"
+_EMBEDDING = "model.embed_tokens.weight"
 _INDEX = "model.safetensors.index.json"
 _NOT_COPIED = {"README.md", PROVENANCE, MANIFEST, "config.json", _INDEX, "pytorch_model.bin.index.json"}
 _SAMPLING = {"do_sample": True, "temperature": 0.7, "top_p": 0.95}  # the paper's
@@ -100,7 +101,8 @@ def overlay(parts: Sequence[Path], base: Path, out: Path) -> None:
 
 
 def _merge(adapter: Path, tensors: dict[str, torch.Tensor]) -> None:
-    config, factors = read_json(adapter / ADAPTER_CONFIG), _Tensors(adapter)
+    config = read_json(adapter / ADAPTER_CONFIG)
+    factors = _Tensors(adapter)
     for name, weight in tensors.items():
         down, up = (factors.get(plain_name(name).removesuffix("weight") + f"lora_{side}.weight") for side in "AB")
         if down is not None and up is not None:

@@ -20,6 +20,8 @@ _CACHE_SHARE = 0.4  # of the memory, should every row of a batch run to its limi
 
 @dataclass(frozen=True)
 class Prompt:
+    """A prompt as one model's tokens."""
+
     tokens: tuple[int, ...]
     room: int  # for the reply, in tokens; none if the prompt fills the context
     thinking: bool  # it has opened the think block
@@ -27,17 +29,21 @@ class Prompt:
 
 @dataclass(frozen=True)
 class Completion:
+    """The tokens that were drawn for a prompt."""
+
     tokens: list[int] = field(default_factory=list)  # with the one that ends the turn
     log_probs: list[float] = field(default_factory=list)  # under the distribution that each was drawn from
 
 
 class Chat:
-    """Between a search's text and one model's tokens."""
+    """Turns a search's requests into one model's tokens, and its tokens back into replies."""
 
     def __init__(
         self, folder: Path, model: Any, max_new_tokens: int, thinking: bool | None, context: int | None = None
     ):
-        self._tokenizer, self._max_new_tokens, self._thinking = load_tokenizer(folder), max_new_tokens, thinking
+        self._tokenizer = load_tokenizer(folder)
+        self._max_new_tokens = max_new_tokens
+        self._thinking = thinking
         self.context: int = min(filter(None, [context, model.config.max_position_embeddings]))
         self.stops = stop_tokens(self._tokenizer, model.generation_config.eos_token_id)
 
@@ -52,16 +58,24 @@ class Chat:
         if not tokens:
             return Reply("", finish_reason="prompt_too_long", prompt_tokens=len(prompt.tokens))
         stopped = tokens[-1] in self.stops
-        text = OPEN_THINK * prompt.thinking + self._tokenizer.decode(tokens[: len(tokens) - stopped])
+        text = self._tokenizer.decode(tokens[:-1] if stopped else tokens)
+        if prompt.thinking:
+            text = OPEN_THINK + text
         return Reply(text, "", "stop" if stopped else "length", len(prompt.tokens), len(tokens))
 
 
 class Generator:
-    """Samples with temperature and top-p alone: a checkpoint's own penalties would make two models' draws differ."""
+    """Draws completions from a loaded model.
+
+    Only temperature and top-p apply. A checkpoint's own penalties would make two models' draws differ.
+    """
 
     def __init__(self, model: Any, stops: Sequence[int], temperature: float, top_p: float, batch: int) -> None:
-        self._model, self._stops, self._batch = model, stops, batch
-        self._temperature, self._top_p = temperature, TopPLogitsWarper(top_p) if top_p < 1 else None
+        self._model = model
+        self._stops = stops
+        self._batch = batch
+        self._temperature = temperature
+        self._top_p = TopPLogitsWarper(top_p) if top_p < 1 else None
         # From the whole memory and not from what is free, so that the batches are the same each time.
         per_token = cache_bytes_per_token(model.config, model.dtype)
         self._cache_tokens = int(_CACHE_SHARE * hardware.memory_per_rank()[1] / per_token)
@@ -76,10 +90,8 @@ class Generator:
         for start in range(0, len(fitting), size):
             rows = fitting[start : start + size]
             streams = {row: torch.Generator().manual_seed(seeds[row]) for row in rows}
-            completions, batch = (
-                {row: Completion() for row in rows},
-                _Batch(self._model, [prompts[row] for row in rows]),
-            )
+            completions = {row: Completion() for row in rows}
+            batch = _Batch(self._model, [prompts[row] for row in rows])
             while rows:
                 tokens, log_probs = self._draw(batch.logits, [streams[row] for row in rows])
                 going = []
@@ -95,7 +107,7 @@ class Generator:
                     batch.advance(tokens, going)
 
     def _draw(self, logits: torch.Tensor, streams: list[torch.Generator]) -> tuple[list[int], list[float]]:
-        """Each row from its own stream, so that a seed's tokens do not depend on its neighbours."""
+        """Draw each row's next token from its own random stream, so that it does not depend on the other rows."""
         if not self._temperature:
             return logits.argmax(-1).tolist(), [0.0] * len(logits)
         scores = logits.float() / self._temperature
@@ -111,12 +123,14 @@ class _Batch:
 
     def __init__(self, model: Any, prompts: Sequence[Prompt]) -> None:
         distinct = list(dict.fromkeys(prompt.tokens for prompt in prompts))
-        width, device = max(map(len, distinct)), hardware.device()
+        width = max(map(len, distinct))
+        device = hardware.device()
         ids = torch.tensor([(0,) * (width - len(tokens)) + tokens for tokens in distinct], device=device)
         self._mask = torch.tensor(
             [[0] * (width - len(tokens)) + [1] * len(tokens) for tokens in distinct], device=device
         )
-        self._model, self._cache = model, None
+        self._model = model
+        self._cache = None
         self._forward(ids)
         self._select([distinct.index(prompt.tokens) for prompt in prompts])
 
@@ -137,10 +151,12 @@ class _Batch:
             use_cache=True,
             logits_to_keep=1,
         )
-        self.logits, self._cache = output.logits[:, -1], output.cache
+        self.logits = output.logits[:, -1]
+        self._cache = output.cache
 
     def _select(self, rows: list[int]) -> None:
         index = self._mask.new_tensor(rows)
-        self.logits, self._mask = self.logits[index], self._mask[index]
+        self.logits = self.logits[index]
+        self._mask = self._mask[index]
         assert self._cache is not None
         self._cache.reorder_cache(index)

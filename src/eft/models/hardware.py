@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 
 from eft.errors import UserError, first_line
+from eft.machine import gpu_count
 from eft.models import internals
-from eft.paths import gpu_count
 
 GB = 2**30
 INSTALL_KERNELS = 'pip install wheel hatchling editables && pip install --no-build-isolation -e ".[kernels]"'
@@ -58,7 +58,8 @@ def require_usable_gpus() -> None:
     if torch.cuda.is_available() or asked_for_the_cpu or not gpu_count():
         return
     if torch.version.cuda is None:
-        cause, remedy = "it is a build without CUDA", "install a CUDA build of torch"
+        cause = "it is a build without CUDA"
+        remedy = "install a CUDA build of torch"
     else:
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -74,7 +75,7 @@ def require_usable_gpus() -> None:
 
 
 def has_fast_bf16() -> bool:
-    """Without the instructions for it, a CPU emulates bf16 many times slower than fp32."""
+    """Whether the device has bf16 instructions. Without them, a CPU emulates bf16 many times slower than fp32."""
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return internals.cpu_has_bf16()
@@ -96,7 +97,7 @@ def describe_kernels(has_delta_net: bool) -> str:
     found = kernels(has_delta_net)
     used, missing = ([name for name in found if found[name] is wanted] for wanted in (True, False))
     advice = f" MISSING, so training is much slower: {', '.join(missing)}. Install with: {INSTALL_KERNELS}"
-    return f"Kernels: {', '.join(used) or 'none'}." + advice * bool(missing)
+    return f"Kernels: {', '.join(used) or 'none'}." + (advice if missing else "")
 
 
 def _imports(module: str) -> bool:
@@ -108,16 +109,17 @@ def _imports(module: str) -> bool:
 
 
 def memory_per_rank() -> tuple[float, float]:
-    """Bytes that one rank may plan with, less room for the libraries' buffers; and its share of all there is."""
+    """The bytes that one rank may plan with, less room for libraries' buffers, and its share of all memory."""
     if torch.cuda.is_available():
         free, total = torch.cuda.mem_get_info(device())
         return 0.9 * free, total
-    memory, ranks = psutil.virtual_memory(), int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    memory = psutil.virtual_memory()
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     return 0.8 * memory.available / ranks, memory.total / ranks
 
 
 def memory_outside_tensors() -> float:
-    """On the CPU, the interpreter and its libraries share the budget with the tensors."""
+    """Bytes that the interpreter and its libraries take from the budget. On a GPU they take none."""
     return 0 if torch.cuda.is_available() else psutil.Process().memory_info().rss + _CPU_BUFFERS
 
 
@@ -128,7 +130,7 @@ def peak_memory() -> int:
 
 
 def peak_flops(name: str | None = None) -> float | None:
-    """For the named GPU or this one. None where unknown, since an MFU would then mislead."""
+    """The peak bf16 FLOP/s of the named GPU, or of this one. None if unknown, since an MFU would then mislead."""
     name = name or (torch.cuda.get_device_name() if torch.cuda.is_available() else "")
     return next((flops for model, flops in _PEAK_BF16_FLOPS.items() if model in name), None)
 
@@ -147,7 +149,10 @@ def wait_for_ranks() -> None:
 
 
 def leave_ranks() -> None:
-    """Together. A process that exits with its group still open can abort, and a finished job would then fail."""
+    """Wait for all ranks, then destroy the process group.
+
+    A process that exits with its group still open can abort, and a finished job would then fail.
+    """
     if world_size() > 1:
         wait_for_ranks()
         dist.destroy_process_group()

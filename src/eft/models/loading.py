@@ -15,7 +15,7 @@ from trl.kernels import ChunkedLogProbFunction
 from eft.config import Lora
 from eft.errors import UserError
 from eft.models import hardware, internals
-from eft.models.checkpoints import ADAPTER_CONFIG, layers
+from eft.models.checkpoints import ADAPTER_CONFIG, model_parts
 from eft.runs import read_json
 
 VOCABULARY_CHUNK = 8192
@@ -29,7 +29,7 @@ def load_model(
 
     If the folder is an adapter, `under` is one more place to look for the weights that it adapts.
     """
-    base, *adapters = layers(folder, under)
+    base, *adapters = model_parts(folder, under)
     attention = attention or hardware.attention(bf16=dtype == torch.bfloat16)
     try:
         model, found = AutoModelForCausalLM.from_pretrained(
@@ -42,7 +42,8 @@ def load_model(
     if adapters:
         if "lm_head" in read_json(adapters[0] / ADAPTER_CONFIG)["target_modules"]:
             # Merged into a head that is tied, the adapter would change the embedding too.
-            head, model.config.tie_word_embeddings = model.get_output_embeddings(), False
+            head = model.get_output_embeddings()
+            model.config.tie_word_embeddings = False
             head.weight = torch.nn.Parameter(head.weight.detach().clone())
         model = PeftModel.from_pretrained(model, adapters[0], is_trainable=lora is not None)
         return model if lora else model.merge_and_unload().requires_grad_()
@@ -50,7 +51,7 @@ def load_model(
 
 
 def add_adapter(model: Any, lora: Lora, head: bool = False) -> Any:
-    """On every linear layer, which for PEFT leaves out the head."""
+    """Put a new LoRA adapter on every linear layer of the model, and with `head` on its output layer too."""
     linear = {name.rpartition(".")[2] for name, module in model.named_modules() if isinstance(module, torch.nn.Linear)}
     targets = sorted(linear) if head else "all-linear"
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that the head is tied, which is no matter
@@ -69,7 +70,7 @@ def check_logits(model: Any) -> None:
 
 
 def token_log_probs(head: Any, hidden: torch.Tensor, targets: torch.Tensor, temperature: float = 1.0) -> torch.Tensor:
-    """In tiles, so that no tokens × vocabulary tensor exists."""
+    """The log-probability of each target token, computed in tiles so that no tokens × vocabulary tensor exists."""
     weight = head.weight
     if isinstance(head, LoraLayer) and not head.disable_adapters:
         # W·h + s·B·A·h is [W, B] times [h, s·A·h].
@@ -90,7 +91,8 @@ def score_replies_only(model: Any) -> None:
     between samples. The head runs on reply tokens alone.
     """
     check_logits(model)
-    backbone, head = causal_lm(model).base_model, causal_lm(model).get_output_embeddings()
+    backbone = causal_lm(model).base_model
+    head = causal_lm(model).get_output_embeddings()
 
     def forward(input_ids: torch.Tensor, in_reply: torch.Tensor) -> torch.Tensor:
         hidden = backbone(input_ids=input_ids, use_cache=False).last_hidden_state
@@ -100,7 +102,8 @@ def score_replies_only(model: Any) -> None:
         return total
 
     # Through the head's own call, ZeRO-3 gathers and prefetches its weight like any other.
-    head.forward, model.forward = partial(token_log_probs, head), forward
+    head.forward = partial(token_log_probs, head)
+    model.forward = forward
 
 
 def recompute_first(model: Any, count: int) -> None:

@@ -37,7 +37,8 @@ def read_template(folder: Path) -> str | None:
 def resolve_thinking(template: str, asked: bool | None) -> bool | None:
     """The mode that a model really answers in, if it is `asked` for one. A template may have only one mode."""
     try:
-        thinking, not_thinking = _prompt(template, True), _prompt(template, False)
+        thinking = _prompt(template, True)
+        not_thinking = _prompt(template, False)
         if thinking == not_thinking:
             return thinking.rstrip().endswith(OPEN_THINK)
         return _prompt(template, None) == thinking if asked is None else asked

@@ -4,23 +4,23 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eft.config import PolicySearching
-from eft.policy.agent import parse_command, run_agent
+from eft.config import PolicyConfig
+from eft.policy.coding_agent import parse_command, run_agent
 from eft.policy.judging import HiddenEpisodes, judge
 from eft.policy.ledger import Ledger
-from eft.policy.loop import PolicyLoop
+from eft.policy.model_agent import PolicyLoop
 from eft.sandbox.client import Sandbox
 from eft.search.loop import run_loops
 from eft.search.results import SearchResult
-from eft.search.runner import Found, OpenMutator, Start
+from eft.search.runner import OpenMutator, Searched, Start
 from eft.tasks.gym.arena import Files
 from eft.tasks.task import Task
 from eft.terminal import progress
 
 
 async def run_benchmark(
-    config: PolicySearching, tasks: Sequence[Task], fixed: Files | None, open_mutator: OpenMutator, start: Start
-) -> Found:
+    config: PolicyConfig, tasks: Sequence[Task], fixed: Files | None, open_mutator: OpenMutator, start: Start
+) -> Searched:
     """Let the agents spend their budgets, and then judge them. `fixed` is a policy to judge with no agent.
 
     No hidden episode is played until every agent has ended, so there is nothing yet for one to find.
@@ -51,7 +51,7 @@ async def run_benchmark(
     return results, sampling
 
 
-async def _run_agents(config: PolicySearching, command: list[str], ledgers: Sequence[Ledger]) -> None:
+async def _run_agents(config: PolicyConfig, command: list[str], ledgers: Sequence[Ledger]) -> None:
     """Run a few agents at a time. One's failure does not interrupt the others."""
     turns = asyncio.Semaphore(config.agents_at_once)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from eft.edits import EditCounts, History, shape
 from eft.errors import UserError
-from eft.paths import write_files
+from eft.machine import write_files
 from eft.policy.ledger import Ledger, Submission
 from eft.policy.snapshots import snapshot_id
 from eft.runs import append_line, recover_lines

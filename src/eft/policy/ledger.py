@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from eft.paths import write_files
+from eft.machine import write_files
 from eft.policy.snapshots import read_policy, snapshot_id
 from eft.runs import append_line, recover_lines
 from eft.sandbox.client import Sandbox
@@ -14,12 +14,14 @@ from eft.tasks.gym.arena import Files, Played, play, seeds
 from eft.tasks.task import Task
 
 
-class Refused(Exception):
+class BadSubmission(Exception):
     """A malformed submission, which costs nothing."""
 
 
 @dataclass(frozen=True)
 class Submission:
+    """One policy that was submitted, and how it played."""
+
     index: int
     snapshot: str
     cases: Sequence[int]
@@ -29,14 +31,22 @@ class Submission:
 
 
 class Ledger:
-    """A submission is charged by the line that records its result, so a kill neither refunds nor wastes episodes."""
+    """Plays an agent's submissions, and keeps the account of its episodes on disk.
+
+    A submission is charged by the line that records its result, so a kill neither refunds nor wastes episodes.
+    """
 
     def __init__(self, task: Task, seed: int, out: Path, budget: int, sandbox: Sandbox) -> None:
         assert task.environment is not None
-        self.task, self.seed, self.budget, self.sandbox = task, seed, budget, sandbox
-        self.environment, self.folder = task.environment, out / task.name / f"seed-{seed}"
+        self.task = task
+        self.seed = seed
+        self.budget = budget
+        self.sandbox = sandbox
+        self.environment = task.environment
+        self.folder = out / task.name / f"seed-{seed}"
         self.on_charge: Callable[[int], None] = lambda episodes: None
-        self._path, self._turn = self.folder / "submissions.jsonl", asyncio.Lock()
+        self._path = self.folder / "submissions.jsonl"
+        self._turn = asyncio.Lock()
         self.submissions = [
             Submission(**row | {"played": Played.from_dict(row["played"])}) for row in recover_lines(self._path)
         ]
@@ -63,9 +73,11 @@ class Ledger:
         """Play training cases at one episode each. A policy that fails is charged in full."""
         async with self._turn:
             if not 1 <= len(cases) <= self.left:
-                raise Refused(f"{len(cases)} episodes were asked for; ask for at least 1, of the {self.left} left")
+                raise BadSubmission(
+                    f"{len(cases)} episodes were asked for; ask for at least 1, of the {self.left} left"
+                )
             if not all(0 <= case < len(seeds("training")) for case in cases):
-                raise Refused(f"cases are numbered from 0 to {len(seeds('training')) - 1}")
+                raise BadSubmission(f"cases are numbered from 0 to {len(seeds('training')) - 1}")
             snapshot = self.folder / "snapshots" / snapshot_id(files)
             if all(earlier.snapshot != snapshot.name for earlier in self.submissions):
                 snapshot.mkdir(parents=True, exist_ok=True)

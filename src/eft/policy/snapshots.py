@@ -9,7 +9,8 @@ from eft.identity import digest
 from eft.tasks.gym.arena import Files
 from eft.tasks.gym.player import POLICY
 
-MAX_BYTES, MAX_FILES = 32 << 20, 1000
+MAX_BYTES = 32 << 20
+MAX_FILES = 1000
 
 
 def read_policy(path: Path) -> Files:

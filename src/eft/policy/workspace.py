@@ -8,9 +8,9 @@ from statistics import pstdev
 from typing import Any
 
 from eft.errors import UserError
+from eft.machine import write_files
 from eft.pages import render
-from eft.paths import write_files
-from eft.policy.ledger import Ledger, Refused, Submission
+from eft.policy.ledger import BadSubmission, Ledger, Submission
 from eft.policy.snapshots import read_policy
 from eft.runs import write_json, write_text
 from eft.tasks.gym.arena import seeds
@@ -19,10 +19,15 @@ from eft.tasks.gym.trajectories import episode_folder
 
 
 class Workspace:
+    """The folder that an agent works in, and the answers to its calls."""
+
     def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.folder = ledger, ledger.folder / "workspace"
-        self._system, self._staged = self.folder / "system", ledger.folder / ".feedback"
-        self._turn, self._closed = asyncio.Lock(), False
+        self.ledger = ledger
+        self.folder = ledger.folder / "workspace"
+        self._system = self.folder / "system"
+        self._staged = ledger.folder / ".feedback"
+        self._turn = asyncio.Lock()
+        self._closed = False
         (self.folder / "feedback").mkdir(parents=True, exist_ok=True)
         if not ledger.submissions and not any(self._system.glob("*")):
             write_files(as_files(ledger.task.program + "\n"), self._system)
@@ -45,14 +50,17 @@ class Workspace:
         }
 
     async def submit(self, cases: Sequence[int]) -> dict[str, Any]:
-        """Trajectories stay out of the workspace until they are paid for."""
+        """Play the workspace's policy on these cases.
+
+        Its trajectories enter the workspace only once they are paid for.
+        """
         async with self._turn:
             if self._closed:
-                raise Refused("the run has ended")
+                raise BadSubmission("the run has ended")
             try:
                 files = read_policy(self._system) if self._system.is_dir() else {}
             except (UserError, OSError) as error:
-                raise Refused(str(error)) from None
+                raise BadSubmission(str(error)) from None
             index = len(self.ledger.submissions)
             shutil.rmtree(self._staged, ignore_errors=True)
             self._staging(index).mkdir(parents=True)
@@ -70,7 +78,8 @@ class Workspace:
         return self._staged / f"submit_{index:03}"
 
     def _publish(self, submission: Submission) -> dict[str, Any]:
-        played, staging = submission.played, self._staging(submission.index)
+        played = submission.played
+        staging = self._staging(submission.index)
         summary = {
             "submit_index": submission.index,
             "status": "policy_error" if played.failed else "ok",

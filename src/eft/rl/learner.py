@@ -18,35 +18,44 @@ from eft.errors import UserError
 from eft.models import hardware
 from eft.models.generation import Completion, Prompt
 from eft.models.loading import add_adapter, check_logits, load_model, recompute_first
-from eft.models.memory import Layout, plan_memory
+from eft.models.memory import Placement, plan_memory
 from eft.rl.prefix import SharedPrompt
 from eft.training.schedule import MICRO_BATCH_TOKENS, deal
 
-_WEIGHTS, _OPTIMISER = "adapter_model.safetensors", "optimizer.pt"
-_PROMPT_SHARE = 16  # a row holds its own copy of the prompt's keys and values: about this much less than a token's due
+_WEIGHTS = "adapter_model.safetensors"
+_OPTIMISER = "optimizer.pt"
+# Each row also stores the prompt's keys and values. A prompt token counts as 1/16 of a reply token.
+_PROMPT_SHARE = 16
 
 
 @dataclass(frozen=True)
 class Group:
+    """The rollouts of one prompt, each with its advantage."""
+
     prompt: Prompt
     completions: Sequence[Completion]
     advantages: Sequence[float]
 
 
 class Learner:
-    """Every rank holds the whole model and its own groups, and must make the same calls to `update`."""
+    """A model with an adapter, and the adapter's optimiser.
+
+    Every rank holds the whole model and its own groups, and must make the same calls to `update`.
+    """
 
     def __init__(self, folder: Path, config: TestTimeRL) -> None:
         self._config = config
         bf16 = hardware.has_fast_bf16() if config.model.bf16 is None else config.model.bf16
         tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device().type]
-        self.layout = Layout(hardware.world_size(), False, False, bf16, config.lora, tokens, False, config.lora_head)
+        self.placement = Placement(
+            hardware.world_size(), False, False, bf16, config.lora, tokens, False, config.lora_head
+        )
         architecture = AutoConfig.from_pretrained(folder)
         # A server loads the whole checkpoint, and knows the text model's layers by longer names.
         self._nested = hasattr(architecture, "vision_config")
-        self.model = load_model(folder, self.layout.dtype).eval()
+        self.model = load_model(folder, self.placement.dtype).eval()
         if config.learn:
-            self._memory = plan_memory(architecture.get_text_config(), self.layout, *hardware.memory_per_rank())
+            self._memory = plan_memory(architecture.get_text_config(), self.placement, *hardware.memory_per_rank())
             check_logits(self.model)
             self.model.activation_checkpointing_enable()
             self.model.disable_input_require_grads()
@@ -75,7 +84,9 @@ class Learner:
         drifts = [[new - old for new, old in zip(*pair, strict=True)] for pair in zip(sampled, base, strict=True)]
         flat = [drift for group in drifts for drift in group]
         total, tokens = hardware.over_ranks([sum(drift.sum().item() for drift in flat), sum(map(len, flat))])
-        loss, gap, mean_drift = 0.0, 0.0, total / tokens
+        loss = 0.0
+        gap = 0.0
+        mean_drift = total / tokens
         self.model.train()
         for group, old, drift in zip(groups, sampled, drifts, strict=True):
             shared = self._share(group.prompt, group.completions)
@@ -84,7 +95,8 @@ class Learner:
                 advantages = [group.advantages[row] + self._config.kl * (mean_drift - drift[row]) for row in rows]
                 part = -(shift.exp() * torch.cat(advantages)).sum()
                 part.backward()
-                loss, gap = loss + part.item(), gap + shift.abs().sum().item()
+                loss = loss + part.item()
+                gap = gap + shift.abs().sum().item()
             shared.finish()
         self.model.eval()
         loss, gap = hardware.over_ranks([loss, gap])
@@ -99,7 +111,7 @@ class Learner:
         return [found[row] for row in range(len(completions))]
 
     def _share(self, prompt: Prompt, completions: Sequence[Completion]) -> SharedPrompt:
-        widest = max(self.layout.micro_batch_tokens, *(len(each.tokens) for each in completions))
+        widest = max(self.placement.micro_batch_tokens, *(len(each.tokens) for each in completions))
         recompute_first(
             self.model, self._memory.layers_to_recompute(len(prompt.tokens) + widest, self._config.recompute)
         )
@@ -111,7 +123,7 @@ class Learner:
         def length(row: int) -> int:
             return len(completions[row].tokens) + len(prompt.tokens) // _PROMPT_SHARE
 
-        for (rows,) in deal(range(len(completions)), length, 1, self.layout.micro_batch_tokens):
+        for (rows,) in deal(range(len(completions)), length, 1, self.placement.micro_batch_tokens):
             yield rows, shared.log_probs([completions[row].tokens for row in rows])
 
     def _step(self) -> float:

@@ -19,7 +19,7 @@ from eft.prompts import normalise
 from eft.records import Transition
 from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
 from eft.rl.learner import Group, Learner
-from eft.rl.served import ServedGenerator
+from eft.rl.vllm_rollouts import ServedGenerator
 from eft.runs import append_line, keep_lines
 from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts, Proposal
@@ -75,7 +75,7 @@ class LearningSearch:
         for step in range(resume.step_of(checkpoint) + 1, config.steps + 1):
             groups, metrics = await self.step(step, advance)
             checkpoint = self.folder / f"checkpoint-{step}"
-            with resume.writing(checkpoint, self.learner.layout, keep=1):
+            with resume.writing(checkpoint, self.learner.placement, keep=1):
                 if hardware.rank() == 0:
                     for transition in (each for group in groups for each in group):
                         journal.save(transition)

@@ -24,7 +24,8 @@ States = dict[str, torch.Tensor]  # what one layer passes from the prompt to the
 class _Attention(DynamicLayer):
     def __init__(self, before: States) -> None:
         super().__init__()
-        self._before, self.after = before, States()
+        self._before = before
+        self.after = States()
 
     @override
     def update(self, keys: torch.Tensor, values: torch.Tensor, *_: Any, **__: Any) -> Any:
@@ -41,8 +42,11 @@ class _Attention(DynamicLayer):
 class _DeltaNet(LinearAttentionLayer):
     def __init__(self, before: States, length: int) -> None:
         super().__init__()
-        self._before, self._length, self.after = before, length, States()
-        self.has_previous_state[0], self.recurrent_states[0] = bool(before), before.get("recurrent")
+        self._before = before
+        self._length = length
+        self.after = States()
+        self.has_previous_state[0] = bool(before)
+        self.recurrent_states[0] = before.get("recurrent")
 
     @override
     def update_conv_state(self, inputs: torch.Tensor, *_: Any, conv_kernel_size: int, **__: Any) -> torch.Tensor:
@@ -62,10 +66,15 @@ class _DeltaNet(LinearAttentionLayer):
 
 
 class SharedPrompt:
-    """After the backward pass of each batch of replies, `finish` sends their gradient through the prompt."""
+    """A prompt that has been through the model once, so that batches of replies can continue from it.
+
+    After the backward passes of the replies, `finish` sends their gradient through the prompt.
+    """
 
     def __init__(self, model: Any, prompt: Sequence[int], temperature: float) -> None:
-        self._model, self._prompt, self._temperature = causal_lm(model), prompt, temperature
+        self._model = causal_lm(model)
+        self._prompt = prompt
+        self._temperature = temperature
         self._types = layer_types(self._model.config)
         if others := set(self._types) - {"full_attention", "linear_attention"}:
             raise UserError(f"models with {min(others)} layers are not supported")
@@ -81,7 +90,7 @@ class SharedPrompt:
         ]
 
     def log_probs(self, replies: Sequence[Sequence[int]]) -> torch.Tensor:
-        """Of every token of the replies, one reply after another. Rows are padded on the right."""
+        """The log-probability of every token of the replies, one reply after another."""
         tensor: Callable[..., torch.Tensor] = partial(torch.tensor, device=hardware.device())
         rows = [tensor([self._prompt[-1], *reply]) for reply in replies]
         # One column more than the longest needs, since a single column would take the in-place path of decoding.

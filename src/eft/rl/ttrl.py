@@ -16,19 +16,19 @@ from eft.config import TestTimeRL
 from eft.errors import UserError
 from eft.llm.connection import Connection
 from eft.llm.mutator import Sampling
-from eft.llm.servers import open_server
+from eft.llm.provision import open_server
+from eft.machine import usable_cores
 from eft.models import hardware
 from eft.models.chat import load_tokenizer
 from eft.models.checkpoints import ADAPTER_CONFIG, Provenance
-from eft.models.folders import model_folder
 from eft.models.generation import Chat, Generator
 from eft.models.thinking import resolve_thinking, template_of
-from eft.paths import usable_cores
+from eft.models.weights import model_folder
 from eft.rl.learner import Learner
 from eft.rl.learning_search import LearningSearch
-from eft.rl.served import ServedGenerator
+from eft.rl.vllm_rollouts import ServedGenerator
 from eft.sandbox.client import Sandbox
-from eft.search.runner import Found, Start, initial_evaluations
+from eft.search.runner import Searched, Start, initial_evaluations
 from eft.tasks.held_out import held_out_by_name
 from eft.tasks.task import Task
 from eft.terminal import progress
@@ -43,9 +43,10 @@ def join_ranks() -> Any:
     return PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
 
 
-async def discover(config: TestTimeRL, task: Task, start: Start) -> Found:
+async def discover(config: TestTimeRL, task: Task, start: Start) -> Searched:
     """One result per seed. Each seed starts from a new adapter."""
-    folder, results = model_folder(config.model.weights), []
+    folder = model_folder(config.model.weights)
+    results = []
     if (folder / ADAPTER_CONFIG).exists():
         raise UserError(f"{folder} is an adapter; merge it with `eft export` first")
     workers = config.sandbox.workers or max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1)
@@ -83,7 +84,7 @@ async def discover(config: TestTimeRL, task: Task, start: Start) -> Found:
 
 
 def _server(config: TestTimeRL) -> AbstractAsyncContextManager[Connection | None]:
-    """Where we start one, it is beside this rank on its GPU."""
+    """The server that draws the rollouts, if any. One that we start shares this rank's GPU."""
     rank = next((rank for rank in _VLLM_RANKS if rank >= config.lora.rank), config.lora.rank)
     options = ["--gpu-memory-utilization", str(config.vllm_memory), "--logprobs-mode", "processed_logprobs"]
     options += ["--max-model-len", str(config.model.max_length), "--enable-lora", "--max-lora-rank", str(rank)]
@@ -92,13 +93,16 @@ def _server(config: TestTimeRL) -> AbstractAsyncContextManager[Connection | None
 
 
 def _own_gpu() -> str:
-    index, visible = int(os.environ.get("LOCAL_RANK", "0")), os.environ.get("CUDA_VISIBLE_DEVICES")
+    index = int(os.environ.get("LOCAL_RANK", "0"))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return visible.split(",")[index] if visible else str(index)
 
 
 def _publish_adapter(search: LearningSearch, base: Path, origin: Provenance) -> None:
-    """With its tokenizer and its provenance, so that an evaluation of it says what it was trained on."""
-    config, task, partial = search.config, search.task.name, search.folder / ".adapter"
+    """Save the final adapter with its tokenizer and provenance, so that an evaluation says what it was trained on."""
+    config = search.config
+    task = search.task.name
+    partial = search.folder / ".adapter"
     stage = {"stage": "ttrl", "samples": config.iterations, "steps": config.steps, "lora": True, "sources": []}
     stage |= {"batch_size": config.parents * config.rollouts, "learning_rate": config.learning_rate}
     search.learner.save_adapter(partial)

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from eft.paths import write_files
+from eft.machine import write_files
 from eft.sandbox.job import ADAPTER, PROGRAM, Invalid, Job
 
 

@@ -29,6 +29,8 @@ _ARRAY = 1  # our msgpack extension type
 
 @dataclass(frozen=True)
 class Cell:
+    """What a judge is given: the job, and ways to start confined processes for it."""
+
     job: Job
     scratch: Path
 
@@ -37,7 +39,8 @@ class Cell:
 
     def worker(self) -> "Worker":
         """A Python process. It is a fork, so make it before reading anything that it must not know."""
-        folder, (ours, theirs) = self.folder(), socket.socketpair()
+        folder = self.folder()
+        ours, theirs = socket.socketpair()
         if (pid := os.fork()) == 0:
             _serve(self.job, folder, theirs.detach())
         os.setpgid(pid, pid)  # so that it can be paused with all that it starts
@@ -53,7 +56,10 @@ class Cell:
         tool: bool = True,
         **streams: Any,
     ) -> subprocess.Popen[bytes]:
-        """`tool` is a compiler, checker or evaluator, as against the candidate itself."""
+        """Start a confined command in `folder`.
+
+        `tool` marks a compiler, checker or evaluator, as against the candidate.
+        """
 
         def enter() -> None:
             # Judges' usual rule: the stack may use all of the memory limit.
@@ -68,6 +74,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Worker:
+    """A confined Python process that has loaded a program and answers calls to it."""
+
     _connection: Connection
     _pid: int
 
@@ -100,12 +108,14 @@ def _serve(job: Job, folder: Path, descriptor: int) -> NoReturn:
     try:
         candidate.keep_only(descriptor)
         candidate.enter(job, folder)
-        connection, function = Connection(descriptor), None
+        connection = Connection(descriptor)
+        function = None
         while True:
             arguments = pickle.loads(connection.recv_bytes())
             try:
                 if function is None:
-                    function, answer = candidate.load(*arguments), None
+                    function = candidate.load(*arguments)
+                    answer = None
                 else:
                     answer = function(*arguments)
                 message = msgpack.packb([None, answer], default=_pack)
@@ -117,7 +127,10 @@ def _serve(job: Job, folder: Path, descriptor: int) -> NoReturn:
 
 
 def _pack(value: Any) -> Any:
-    """Arrays of floats travel as bytes, so that sending them adds little to the measured time."""
+    """Prepare a value for msgpack.
+
+    Arrays of floats travel as bytes, so that sending adds little to the measured time.
+    """
     if isinstance(value, np.ndarray) and value.dtype.kind == "f":
         return msgpack.ExtType(_ARRAY, msgpack.packb([value.shape, value.astype(np.float64, copy=False).tobytes()]))
     return candidate.plain(value)

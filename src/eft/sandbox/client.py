@@ -17,7 +17,7 @@ from typing import Any, Self
 
 from eft.config import Limits
 from eft.errors import UserError
-from eft.paths import cache_dir
+from eft.machine import cache_dir
 from eft.sandbox.job import PROGRAM, Job, Outcome
 
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "TMPDIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -26,7 +26,7 @@ _FIXED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS"
 
 
 @dataclass(frozen=True)
-class World:
+class ForkerSetup:
     """What the processes that one server forks start with."""
 
     preload: tuple[str, ...] = ("numpy.random", "scipy.optimize", "scipy.spatial")
@@ -48,8 +48,8 @@ class Sandbox:
             self._free.put_nowait(core)
         self._queue = asyncio.Lock()
         self.quiet = asyncio.Lock()  # held by a candidate that runs alone, and by other work that would disturb one
-        self._servers: dict[World, _Server] = {}
-        self._server(World())  # it starts while the caller does other things
+        self._forkers: dict[ForkerSetup, _Forker] = {}
+        self._forker(ForkerSetup())  # it starts while the caller does other things
 
     async def __aenter__(self) -> Self:
         try:
@@ -69,8 +69,8 @@ class Sandbox:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        for server in self._servers.values():
-            server.stop()
+        for forker in self._forkers.values():
+            forker.stop()
 
     async def call(
         self,
@@ -84,18 +84,21 @@ class Sandbox:
         """Call the program's function `entry`, or have `judge` run it. With `alone`, no other candidate runs."""
         job = self.job(files, entry, self.limits.timeout or timeout, arguments, judge)
         async with self._cores(alone):
-            return await self._server(World()).send(job)
+            return await self._forker(ForkerSetup()).send(job)
 
-    async def converse(self, first: tuple[Job, World], second: tuple[Job, World]) -> tuple[Outcome, Outcome]:
+    async def converse(
+        self, first: tuple[Job, ForkerSetup], second: tuple[Job, ForkerSetup]
+    ) -> tuple[Outcome, Outcome]:
         """Run two jobs that share nothing but a pair of pipes. The first is stopped if it outlasts the second.
 
         They take turns, so they get one core: waking a process on another costs several times as much.
         """
         async with self._cores(alone=False) as (core,):
-            servers = self._server(first[1]), self._server(second[1])
-            there, back = os.pipe(), os.pipe()
-            leader = asyncio.ensure_future(servers[1].send(replace(second[0], core=core), there[0], back[1]))
-            follower = servers[0].send(replace(first[0], core=core), back[0], there[1], leader=leader)
+            forkers = self._forker(first[1]), self._forker(second[1])
+            there = os.pipe()
+            back = os.pipe()
+            leader = asyncio.ensure_future(forkers[1].send(replace(second[0], core=core), there[0], back[1]))
+            follower = forkers[0].send(replace(first[0], core=core), back[0], there[1], leader=leader)
             return await asyncio.gather(follower, leader)
 
     def job(
@@ -105,10 +108,10 @@ class Sandbox:
         memory = int(limits.memory_gb * 2**30)
         return Job(files, entry, arguments, judge, timeout, memory, limits.processes, limits.confine)
 
-    def _server(self, world: World) -> "_Server":
-        if world not in self._servers:
-            self._servers[world] = _Server(world, self.limits.confine and not world.trusted)
-        return self._servers[world]
+    def _forker(self, setup: ForkerSetup) -> "_Forker":
+        if setup not in self._forkers:
+            self._forkers[setup] = _Forker(setup, self.limits.confine and not setup.trusted)
+        return self._forkers[setup]
 
     @asynccontextmanager
     async def _cores(self, alone: bool) -> AsyncIterator[list[int]]:
@@ -132,15 +135,15 @@ class _NotStarted(UserError):
     """A server died before its first job."""
 
 
-class _Server:
-    def __init__(self, world: World, confine: bool) -> None:
+class _Forker:
+    def __init__(self, setup: ForkerSetup, confine: bool) -> None:
         self._control, theirs = socket.socketpair()
         self._ready = False
-        variables = {name: value for name, value in os.environ.items() if world.trusted or name in _INHERITED}
-        settings = json.dumps({"confine": confine, "preload": world.preload, "hidden": world.hidden})
+        variables = {name: value for name, value in os.environ.items() if setup.trusted or name in _INHERITED}
+        settings = json.dumps({"confine": confine, "preload": setup.preload, "hidden": setup.hidden})
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "eft.sandbox.server", str(theirs.fileno()), settings],
+                [sys.executable, "-P", "-m", "eft.sandbox.forker", str(theirs.fileno()), settings],
                 env=variables | _FIXED | {"EFT_CACHE": str(cache_dir(""))},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,

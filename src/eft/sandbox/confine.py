@@ -21,7 +21,7 @@ import landlockpy
 import pyseccomp
 from landlockpy import AccessFS, Ruleset, Scope
 
-from eft.paths import PACKAGE, python_folders
+from eft.machine import PACKAGE, python_folders
 
 MAX_FILE_BYTES = 64 << 20
 _SIGNAL_SCOPE_ABI = 6  # Linux 6.12
@@ -60,7 +60,10 @@ def prepare(hidden: Iterable[Path] = ()) -> None:
 
 
 def confine(scratch: Path, readable: Sequence[Path], tool: bool) -> None:
-    """Irreversible, and inherited by every child. Call it before any thread starts."""
+    """Limit this process to `scratch`, and to reading `readable`.
+
+    This cannot be undone, and every child inherits it. Call it before any thread starts.
+    """
     _restrict_files(scratch, readable)
     if os.getuid() == 0 and not tool:
         # The kernel exempts real user 0 from the process limit. Effective user 0 still reads root's Python, but
@@ -70,7 +73,8 @@ def confine(scratch: Path, readable: Sequence[Path], tool: bool) -> None:
         except OSError as error:
             if error.errno != errno.EINVAL:  # the root of a rootless container has no other user, and is not exempt
                 raise
-    header, no_capabilities = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0), (ctypes.c_uint32 * 6)()
+    header = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION_3, 0)
+    no_capabilities = (ctypes.c_uint32 * 6)()
     if ctypes.CDLL(None, use_errno=True).capset(header, no_capabilities):
         raise OSError(ctypes.get_errno(), "cannot drop capabilities")
     _call_filter().load()
@@ -121,7 +125,8 @@ def _reading(paths: Iterable[Path]) -> Iterator[tuple[str, AccessFS]]:
 def _call_filter() -> Any:
     landlock_abi = landlockpy.abi_version()
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
-    deny, argument = pyseccomp.ERRNO(errno.EPERM), pyseccomp.Arg
+    deny = pyseccomp.ERRNO(errno.EPERM)
+    argument = pyseccomp.Arg
     blocked = " ".join(_BLOCKED_CALLS.values()).split()
     if landlock_abi < _SIGNAL_SCOPE_ABI:
         blocked += _SIGNAL_CALLS.split()

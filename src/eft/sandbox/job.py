@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-PROGRAM, ADAPTER = "program.py", "adapter.py"
+PROGRAM = "program.py"
+ADAPTER = "adapter.py"
 
 
 class Invalid(Exception):
@@ -14,6 +15,8 @@ class Invalid(Exception):
 
 @dataclass(frozen=True)
 class Job:
+    """A program to run, how to call it, and its limits."""
+
     files: Mapping[str, str]  # the candidate's folder. An adapter, if there is one, stands between us and it
     entry: str
     arguments: Sequence[Any]
@@ -28,6 +31,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a job returned, or why it failed."""
+
     value: Any = None  # what the entry point or the judge returned, as JSON's types
     error: str | None = None
     timed_out: bool = False

@@ -9,12 +9,13 @@ from openevolve.config import DatabaseConfig, PromptConfig
 from openevolve.database import Program
 from openevolve.prompt.sampler import PromptSampler
 
-from eft.config import Search
+from eft.config import SearchSettings
 from eft.identity import digest
 from eft.prompts import BadReply, apply_reply
 from eft.records import REFUSED, Reply, Transition
 from eft.search.parents import Choice
-from eft.search.style import edit_mode, template_folder
+from eft.search.per_task import edit_mode, template_folder
+from eft.search.prompt_templates import read_fragments, read_templates
 from eft.tasks.task import Evaluation, Task
 
 _UNUSABLE = {"length": "the reply was cut off", "prompt_too_long": "the prompt exceeds the model's context"}
@@ -52,19 +53,22 @@ def drawing_from(stream: random.Random) -> Iterator[None]:
 class Attempts:
     """Builds prompts and turns replies into transitions, for one task and seed."""
 
-    def __init__(self, task: Task, settings: Search, seed: int) -> None:
-        self._task, self._settings, self._seed = task, settings, seed
+    def __init__(self, task: Task, settings: SearchSettings, seed: int) -> None:
+        self._task = task
+        self._settings = settings
+        self._seed = seed
         self.run = f"{task.name}/seed-{seed}"
         self._mode = edit_mode(settings, task)
-        templates = template_folder(settings, task)
         self._prompts = PromptSampler(
             PromptConfig(
                 system_message=task.statement,
-                template_dir=templates and str(templates),
                 num_top_programs=settings.top_programs,
                 num_diverse_programs=settings.diverse_programs,
             )
         )
+        if folder := template_folder(settings, task):
+            self._prompts.template_manager.templates.update(read_templates(folder))
+            self._prompts.template_manager.fragments.update(read_fragments(folder))
 
     def propose(self, iteration: int, choice: Choice, parent_id: str, feedback: Mapping[str, str]) -> Proposal:
         """Build OpenEvolve's prompt for this choice of parent."""
@@ -108,7 +112,10 @@ class Attempts:
         self, proposal: Proposal, reply: Reply, evaluate: Callable[[str], Awaitable[Evaluation]]
     ) -> Transition:
         """Apply the reply, have the child evaluated, and record it all."""
-        parent, child, error, evaluation = proposal.parent, None, None, Evaluation({})
+        parent = proposal.parent
+        child = None
+        error = None
+        evaluation = Evaluation({})
         try:
             child = self.child(proposal, reply)[0]
         except BadReply as bad:

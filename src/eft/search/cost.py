@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from eft.config import Searching, TestTimeRL
+from eft.config import SearchConfig, TestTimeRL
 from eft.tasks.task import Task
 
 _CHARACTERS_PER_TOKEN = 3.5
@@ -10,7 +10,7 @@ _TEMPLATE_TOKENS = {"openevolve": 700, "short": 80}
 _PAPERS_REPLY_TOKENS = 6865
 
 
-def estimate(config: Searching | TestTimeRL, tasks: Sequence[Task]) -> str:
+def estimate(config: SearchConfig | TestTimeRL, tasks: Sequence[Task]) -> str:
     search = config.search
     each = config.seeds * config.iterations
     short = search.templates == "short"

@@ -13,8 +13,11 @@ TRANSITIONS = "transitions.jsonl"
 
 
 class Journal:
+    """The replies and transitions of one task and seed."""
+
     def __init__(self, folder: Path) -> None:
-        self.path, self._pending = folder / TRANSITIONS, folder / "pending.jsonl"
+        self.path = folder / TRANSITIONS
+        self._pending = folder / "pending.jsonl"
         try:
             rows = recover_lines(self.path)
             self.done = {row["iteration"]: Transition.from_dict(row) for row in rows}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count, takewhile
 
-from eft.config import Searching
+from eft.config import SearchConfig
 from eft.errors import UserError
 from eft.llm.mutator import Mutator, Request
 from eft.llm.token_cap import Capped, prompt_bound
@@ -24,7 +24,9 @@ OnAttempt = Callable[[Transition], None]
 
 
 class SearchLoop:
-    def __init__(self, task: Task, seed: int, initial: Evaluation, config: Searching, sandbox: Sandbox) -> None:
+    """Proposes attempts, gets their replies and scores, and journals them. A journal that exists is replayed first."""
+
+    def __init__(self, task: Task, seed: int, initial: Evaluation, config: SearchConfig, sandbox: Sandbox) -> None:
         self.task = task
         self.config = config
         self.measurer = Measurer(task, initial, sandbox)
@@ -94,7 +96,7 @@ class SearchLoop:
         self.tally.add(transition)
 
 
-async def run_loops(loops: Sequence[SearchLoop], mutator: Mutator, config: Searching, on_attempt: OnAttempt) -> None:
+async def run_loops(loops: Sequence[SearchLoop], mutator: Mutator, config: SearchConfig, on_attempt: OnAttempt) -> None:
     """Run all the searches at once, and together within the cap on tokens."""
     capped = Capped(mutator, config)
     for loop in loops:
@@ -107,7 +109,7 @@ async def run_loops(loops: Sequence[SearchLoop], mutator: Mutator, config: Searc
 
 
 def _stop_if_nothing_was_answered(loops: Sequence[SearchLoop]) -> None:
-    """That is a wrong set-up and no result, so the refusals are not kept."""
+    """Stop if the server refused every prompt. That is a wrong set-up and no result, so the refusals are not kept."""
     refusals = [refusal for loop in loops for refusal in loop.tally.refusals]
     if refusals and len(refusals) == sum(loop.tally.attempts for loop in loops):
         for loop in loops:

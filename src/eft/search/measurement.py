@@ -93,7 +93,8 @@ class Measurer:
         """Measure a search's best program and the starting program anew, in turn. None if neither is noisy."""
         if not (self._noisy_task or chosen_by.score_range):
             return None
-        starts, bests = [], []
+        starts = []
+        bests = []
         for _ in range(_TO_REPORT):
             starts.append(await self._evaluate(self._task.program))
             if code != self._task.program:

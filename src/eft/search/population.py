@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from openevolve.database import Program
 
-from eft.config import Search
+from eft.config import SearchSettings
 from eft.records import Transition, failure_score
 from eft.search.attempt import Attempts, Proposal
 from eft.search.parents import load_chooser
@@ -17,7 +17,11 @@ INITIAL_ID = "0"
 
 
 class Population:
-    def __init__(self, task: Task, initial: Evaluation, settings: Search, seed: int, attempts: Attempts) -> None:
+    """Stands between the loop and a chooser."""
+
+    def __init__(
+        self, task: Task, initial: Evaluation, settings: SearchSettings, seed: int, attempts: Attempts
+    ) -> None:
         self.failures_rank_last = True
         self._language = task.language
         self._attempts = attempts

@@ -17,7 +17,7 @@ RESULTS = "results.json"
 
 
 @dataclass(frozen=True)
-class Outcomes:
+class AttemptCounts:
     """How many attempts ended in each way."""
 
     imp: int = 0
@@ -25,8 +25,10 @@ class Outcomes:
     reg: int = 0
     invalid: int = 0
 
-    def __add__(self, other: "Outcomes") -> "Outcomes":
-        return Outcomes(self.imp + other.imp, self.nc + other.nc, self.reg + other.reg, self.invalid + other.invalid)
+    def __add__(self, other: "AttemptCounts") -> "AttemptCounts":
+        return AttemptCounts(
+            self.imp + other.imp, self.nc + other.nc, self.reg + other.reg, self.invalid + other.invalid
+        )
 
     @property
     def valid(self) -> int:
@@ -61,7 +63,7 @@ class SearchResult:
     start_values: list[float] | None = None  # on a noisy task, the start's fresh measurements
 
     # From a search whose children a mutator wrote.
-    outcomes: Outcomes | None = None
+    outcomes: AttemptCounts | None = None
     refused: int = 0  # the invalid attempts whose prompt the model never got to answer
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -83,7 +85,7 @@ class SearchResult:
 
 
 @dataclass(frozen=True)
-class Results:
+class ResultsFile:
     model: ModelDescription
     tasks: dict[str, TaskDescription]
     results: list[SearchResult]
@@ -97,4 +99,4 @@ class Results:
             raise UserError(f"{folder / RESULTS} is damaged: {first_problem(error)}") from None
 
     def write(self, folder: Path) -> None:
-        write_json(folder / RESULTS, {"format": FORMAT, **TypeAdapter(Results).dump_python(self, mode="json")})
+        write_json(folder / RESULTS, {"format": FORMAT, **TypeAdapter(ResultsFile).dump_python(self, mode="json")})

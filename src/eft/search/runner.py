@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from eft.config import Searching, TestTimeRL
+from eft.config import SearchConfig, TestTimeRL
 from eft.errors import UserError
 from eft.identity import Identity
 from eft.llm.mutator import Mutator, Sampling
@@ -18,15 +18,15 @@ from eft.runs import open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
 from eft.search.event_loop import run_to_the_end
 from eft.search.measurement import measure_start
-from eft.search.results import Results, SearchResult
-from eft.search.style import describe_chooser, describe_templates
+from eft.search.per_task import describe_chooser, describe_templates
+from eft.search.results import ResultsFile, SearchResult
 from eft.search.terms import resolve_terms
 from eft.tasks.task import Evaluation, Task
 from eft.terminal import progress, say, show_table
 
-OpenMutator = Callable[[Searching, Sandbox], AbstractAsyncContextManager[Mutator]]
+OpenMutator = Callable[[SearchConfig, Sandbox], AbstractAsyncContextManager[Mutator]]
 Start = Callable[[], None]  # ties the folder to the config; call it before writing anything there
-Found = tuple[list[SearchResult], Sampling | None]  # a result per task and seed, and how the replies were drawn
+Searched = tuple[list[SearchResult], Sampling | None]  # a result per task and seed, and how the replies were drawn
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class SearchPlan:
     """What a command that searches will do, settled before it starts."""
 
     stage: str
-    config: Searching | TestTimeRL
+    config: SearchConfig | TestTimeRL
     tasks: Sequence[Task]
     model: ModelDescription | None  # None while a pipeline has yet to train it
     weights: str | None  # the folder or hub id that `model` describes, if any
@@ -60,7 +60,7 @@ class SearchPlan:
                 inputs["model"] = hash_in_format_1(self.weights)
         return inputs
 
-    def run(self, work: Callable[[Start], Coroutine[Any, Any, Found]]) -> Results:
+    def run(self, work: Callable[[Start], Coroutine[Any, Any, Searched]]) -> ResultsFile:
         """Do the `work`, unless the output folder has it already."""
         assert self.model is not None
         logging.getLogger("openevolve").setLevel(logging.ERROR)
@@ -75,12 +75,12 @@ class SearchPlan:
                     run.abandon_if_empty()
                 model = replace(self.model, answered_by=sampling.answered_by) if sampling else self.model
                 tasks = {task.name: task.describe() for task in self.tasks}
-                Results(model, tasks, found, resolve_terms(self.config, self.tasks, sampling)).write(out)
+                ResultsFile(model, tasks, found, resolve_terms(self.config, self.tasks, sampling)).write(out)
                 run.finish()
-        return Results.read(out)
+        return ResultsFile.read(out)
 
 
-async def search_all(config: Searching, tasks: Sequence[Task], open_mutator: OpenMutator, start: Start) -> Found:
+async def search_all(config: SearchConfig, tasks: Sequence[Task], open_mutator: OpenMutator, start: Start) -> Searched:
     sandbox = Sandbox(config.sandbox)
     from eft.search.loop import SearchLoop, run_loops  # OpenEvolve takes as long to import as the sandbox to start
 
@@ -131,7 +131,7 @@ def require_valid_starts(tasks: Sequence[Task], evaluations: Sequence[Evaluation
             raise UserError(f"the starting program of {task.name} is invalid: {evaluation.error}")
 
 
-def show_outcomes(results: Results) -> None:
+def show_outcomes(results: ResultsFile) -> None:
     rows = []
     for each in results.results:
         assert each.outcomes is not None

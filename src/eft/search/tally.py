@@ -8,7 +8,7 @@ from eft.identity import digest
 from eft.records import Transition
 from eft.runs import write_text
 from eft.search.measurement import Measurer
-from eft.search.results import Outcomes, SearchResult
+from eft.search.results import AttemptCounts, SearchResult
 from eft.tasks.task import SUFFIXES, Evaluation, Task
 
 
@@ -93,7 +93,7 @@ class Tally:
             curve=self._curve,
             edits=self._history.counts,
             start_values=self._start_values,
-            outcomes=Outcomes(**self._outcomes),
+            outcomes=AttemptCounts(**self._outcomes),
             refused=len(self.refusals),
             prompt_tokens=self._prompt_tokens,
             completion_tokens=self._completion_tokens,

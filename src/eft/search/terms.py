@@ -10,14 +10,14 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from eft.config import PolicySearching, Searching, TestTimeRL
+from eft.config import PolicyConfig, SearchConfig, TestTimeRL
 from eft.identity import flatten, is_under
 from eft.llm.mutator import Sampling
 from eft.records import Transition
 from eft.runs import MANIFEST, read_json
 from eft.search.journal import TRANSITIONS
-from eft.search.results import Results
-from eft.search.style import describe_chooser, describe_templates, edit_mode
+from eft.search.per_task import describe_chooser, describe_templates, edit_mode
+from eft.search.results import ResultsFile
 from eft.tasks.task import Task
 
 Terms = dict[str, Any]
@@ -30,9 +30,9 @@ _REPLIES_READ = 20  # of each search, to see whether the model thought
 _SHORT_IN_FORMAT_1 = "short 78f5a688"
 
 
-def resolve_terms(config: Searching | TestTimeRL, tasks: Sequence[Task], sampling: Sampling | None) -> Terms:
+def resolve_terms(config: SearchConfig | TestTimeRL, tasks: Sequence[Task], sampling: Sampling | None) -> Terms:
     """The terms of the searches that have ended in `config.out`."""
-    searches = not isinstance(config, PolicySearching) or config.has_mutator
+    searches = not isinstance(config, PolicyConfig) or config.has_mutator
     terms = _from_settings(config.model_dump(mode="json"), searches)
     terms = {name: value for name, value in terms.items() if not is_under(name, config.without_effect())}
     if searches:
@@ -44,7 +44,7 @@ def resolve_terms(config: Searching | TestTimeRL, tasks: Sequence[Task], samplin
 
 def read_terms(folder: Path) -> Terms:
     """The terms of a finished run."""
-    return Results.read(folder).terms or _terms_in_format_1(read_json(folder / MANIFEST)["config"], folder)
+    return ResultsFile.read(folder).terms or _terms_in_format_1(read_json(folder / MANIFEST)["config"], folder)
 
 
 def _terms_in_format_1(settings: Mapping[str, Any], folder: Path) -> Terms:

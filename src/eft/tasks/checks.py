@@ -53,9 +53,11 @@ def permutation(value: Any, size: int, name: str) -> Integers:
 
 def solution(answer: Any, dimensions: int) -> Any:
     """The solution itself, whether it came alone or at the head of a tuple. Claimed values are ignored."""
-    depth, item = 0, answer
+    depth = 0
+    item = answer
     while isinstance(item, list) and item:
-        depth, item = depth + 1, item[0]
+        depth = depth + 1
+        item = item[0]
     return answer[0] if depth == dimensions + 1 else answer
 
 

@@ -13,13 +13,15 @@ from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 from eft.sandbox.stopwatch import Stopwatch
 
-COMPILER, SOURCE = "g++", "program.cpp"
+COMPILER = "g++"
+SOURCE = "program.cpp"
 _COMPILE_SECONDS = 120
 _MARKER = re.compile(r"^#\s*EVOLVE-BLOCK-(START|END).*$", re.MULTILINE)  # scaffolds put these in C++ too
 
 
 def build(cell: Cell, source: str, standard: str, includes: Sequence[Path] = ()) -> Path:
-    folder, compiler = cell.folder(), Path(shutil.which(COMPILER) or COMPILER)
+    folder = cell.folder()
+    compiler = Path(shutil.which(COMPILER) or COMPILER)
     (folder / SOURCE).write_text(_MARKER.sub("", source), encoding="utf-8", errors="replace")
     command = [
         str(compiler),
@@ -44,7 +46,7 @@ def build(cell: Cell, source: str, standard: str, includes: Sequence[Path] = ())
 
 
 def start(cell: Cell, binary: Path, memory_bytes: int, **streams: Any) -> subprocess.Popen[bytes]:
-    """In a new folder each time, so that nothing passes from one case to the next."""
+    """Start a candidate's binary, in a new folder each time so that nothing passes from one case to the next."""
     return cell.start([binary], cell.folder(), [binary], memory_bytes, tool=False, stderr=subprocess.DEVNULL, **streams)
 
 

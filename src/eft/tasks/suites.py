@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eft.config import TaskSources
 from eft.errors import UserError
-from eft.tasks.folder import Family, Variant
+from eft.tasks.family import Family, Variant
 from eft.tasks.gym import environments
 from eft.tasks.held_out import held_out_by_name
 from eft.tasks.task import Task

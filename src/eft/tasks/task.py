@@ -17,12 +17,14 @@ SUFFIXES = {"python": ".py", "cpp": ".cpp"}
 
 
 def signed_score(value: float) -> float:
-    """An invalid program scores 0, so values of either sign are mapped to positive scores, in order. 0 gives 1."""
+    """Map a value of either sign to a positive score, in order, because an invalid program scores 0. 0 gives 1."""
     return math.exp(min(math.asinh(value), 700))
 
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A program's metrics, and the feedback that goes into the next prompt."""
+
     metrics: Mapping[str, Any]  # OpenEvolve's form: a higher `combined_score` is better
     feedback: Mapping[str, str] = field(default_factory=dict)
     drawing: Mapping[str, Any] | None = None
@@ -50,7 +52,7 @@ class Evaluation:
 
     @property
     def value(self) -> float | None:
-        """In the task's own units; None if the program is invalid."""
+        """The result in the task's own units, or None if the program is invalid."""
         return None if self.error else self.metrics.get("value", self.metrics.get("combined_score"))
 
     @property
@@ -78,6 +80,8 @@ class TaskDescription:
 
 @dataclass(frozen=True)
 class Task:
+    """What a search needs of a task: what to tell the model, where to start, and how to score a program."""
+
     name: str
     domain: str
     statement: str
@@ -96,7 +100,7 @@ class Task:
     templates: Path | None = None  # likewise; prompt templates that replace OpenEvolve's
 
     def __post_init__(self) -> None:
-        """The name becomes a folder inside `out=`, and a line in tables."""
+        """Check the name, which becomes a folder inside `out=` and a line in tables."""
         name = self.name
         is_plain = printable(name) == name and not re.search(r"[/\n\t]", name) and 0 < len(name.encode()) <= 200
         if not is_plain or name.startswith(".") or name.endswith(".json"):

@@ -19,8 +19,8 @@ from eft.identity import digest, digest_folder
 from eft.prompts import digest_templates
 from eft.records import is_broken, objectives, score, scored_by, timed_out
 from eft.sandbox.client import Sandbox
-from eft.tasks.files import scoring_files
 from eft.tasks.task import SUFFIXES, Evaluation, Task
+from eft.tasks.versioning import scoring_files
 
 _DEFAULT_TIMEOUT = 300  # OpenEvolve's
 _DEFAULT_STATEMENT = "system_message"  # names OpenEvolve's own
@@ -35,7 +35,7 @@ _LANGUAGES = {suffix: language for language, suffix in SUFFIXES.items()} | {".rs
 
 @dataclass(frozen=True)
 class Upstream:
-    """Only these fields are taken from the folder's config, which may hold keys."""
+    """What we take from a third party's task folder. The rest of its config is left, since it may hold keys."""
 
     folder: Path
     statement: str

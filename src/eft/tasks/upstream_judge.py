@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from eft.paths import python_folders
+from eft.machine import python_folders
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 
@@ -32,7 +32,8 @@ _MAX_RESULT_BYTES = 1 << 20
 
 
 def judge(cell: Cell, folder: Path, evaluator: Path, python: Path) -> Any:
-    work, ((name, code),) = cell.folder(), cell.job.files.items()
+    work = cell.folder()
+    ((name, code),) = cell.job.files.items()
     # The folder's configs and dot files may hold keys. The rest is linked in, for evaluators that use relative paths.
     shown = [path for path in folder.iterdir() if not (path.name[0] == "." or path.match("config*.y*ml"))]
     for path in shown:

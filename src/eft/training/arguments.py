@@ -13,17 +13,17 @@ import torch
 from pydantic import TypeAdapter, ValidationError
 from trl import KTOConfig, SFTConfig
 
-from eft.config import Training
+from eft.config import TrainingConfig
 from eft.errors import UserError, first_line
 from eft.identity import digest
+from eft.machine import RECIPE
 from eft.models import hardware, internals
-from eft.paths import RECIPE
 from eft.runs import read_json
 
 _CONFIG_CLASSES = {"sft": SFTConfig, "kto": KTOConfig}
 
 
-def check_arguments(stage: str, config: Training) -> None:
+def check_arguments(stage: str, config: TrainingConfig) -> None:
     """Raise whatever the machine, DeepSpeed's file or TRL's config would, without joining any ranks."""
     hardware.require_usable_gpus()
     check_trainer_keys(stage, config.trainer)
@@ -57,7 +57,7 @@ def zero_config(name: str) -> dict[str, Any]:
     return dict(read_json(path))
 
 
-def trl_arguments(kind: Any, config: Training, zero: dict[str, Any] | None, **ours: Any) -> Any:
+def trl_arguments(kind: Any, config: TrainingConfig, zero: dict[str, Any] | None, **ours: Any) -> Any:
     if zero is not None:
         _prepare_for_deepspeed(zero)
     settings = {
@@ -97,7 +97,7 @@ def _prepare_for_deepspeed(zero: dict[str, Any]) -> None:
         deepspeed.init_distributed("gloo", verbose=False)
 
 
-def _use_wandb(config: Training) -> bool:
+def _use_wandb(config: TrainingConfig) -> bool:
     logged_in = "WANDB_API_KEY" in os.environ
     with suppress(OSError, netrc.NetrcParseError):
         logged_in |= "api.wandb.ai" in netrc.netrc().hosts

@@ -10,8 +10,8 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from eft.models import hardware
 from eft.terminal import say
-from eft.training.job import Job
-from eft.training.passes import Passes
+from eft.training.micro_steps import MicroSteps
+from eft.training.plan import TrainingPlan
 from eft.training.reference import reference_log_probs
 from eft.training.samples import Pair, Samples
 from eft.training.schedule import mismatched
@@ -29,12 +29,12 @@ def class_weights(desirable: Sequence[bool]) -> tuple[float, float]:
     return len(desirable) / (2 * good), len(desirable) / (2 * bad)
 
 
-def kto_arguments(job: Job) -> Any:
+def kto_arguments(plan: TrainingPlan) -> Any:
     """TRL's config, with class weights from the data's counts unless the user has set them."""
-    good, bad = class_weights(job.train.column("desirable")[job.train.rows].tolist())
-    good = job.config.trainer["desirable_weight"] or good
-    bad = job.config.trainer["undesirable_weight"] or bad
-    arguments = job.arguments(KTOConfig, desirable_weight=good, undesirable_weight=bad)
+    good, bad = class_weights(plan.train.column("desirable")[plan.train.rows].tolist())
+    good = plan.config.trainer["desirable_weight"] or good
+    bad = plan.config.trainer["undesirable_weight"] or bad
+    arguments = plan.arguments(KTOConfig, desirable_weight=good, undesirable_weight=bad)
     say(f"Class weights: Imp {good:.3g}, Reg {bad:.3g}.")
     return arguments
 
@@ -48,26 +48,26 @@ class KTOLoss:
         self._kl_pairs = kl_pairs
         self._reference: dict[str, dict[Pair, float]] = {}
 
-    def prepare(self, passes: Passes, untrained: bool) -> None:
+    def prepare(self, micro_steps: MicroSteps, untrained: bool) -> None:
         """Score every pair that training will meet with the model as it is, or read those scores back on a resume."""
         if self._arguments.disable_dropout:
-            disable_dropout_in_model(passes.model)
-        job = passes.job
-        batches = [(job.train, rows) for rows in job.steps]
-        if job.validation.rows:
-            batches.append((job.validation, job.validation.rows))
+            disable_dropout_in_model(micro_steps.model)
+        plan = micro_steps.plan
+        batches = [(plan.train, rows) for rows in plan.steps]
+        if plan.validation.rows:
+            batches.append((plan.validation, plan.validation.rows))
         groups = []
         for samples, rows in batches:
             groups.append((samples, [(row, row) for row in rows]))
             groups.append((samples, mismatched(rows, samples.rows, self._kl_pairs)))
-        self._reference = reference_log_probs(passes, groups, untrained)
+        self._reference = reference_log_probs(micro_steps, groups, untrained)
 
-    def __call__(self, passes: Passes, samples: Samples, rows: Sequence[int]) -> dict[str, float]:
+    def __call__(self, micro_steps: MicroSteps, samples: Samples, rows: Sequence[int]) -> dict[str, float]:
         arguments = self._arguments
         reference = self._reference[samples.key]
         desirable = samples.column("desirable")
         pairs = mismatched(rows, samples.rows, self._kl_pairs)
-        log_probs = passes.log_probs(samples, pairs)
+        log_probs = micro_steps.log_probs(samples, pairs)
         kl = max(fmean(value - reference[pair] for pair, value in zip(pairs, log_probs, strict=True)), 0.0)
         rewards = {True: 0.0, False: 0.0}  # summed by whether a sample is desirable
 
@@ -79,7 +79,7 @@ class KTOLoss:
             is_desirable = torch.tensor(labels, dtype=torch.bool, device=log_probs.device)
             return self._sample_losses(log_ratios, is_desirable, kl, arguments).sum() / len(rows)
 
-        loss = passes.loss(samples, rows, share_of_the_loss)
+        loss = micro_steps.loss(samples, rows, share_of_the_loss)
         good = int(desirable[rows].sum())
         bad = len(rows) - good
         mean_weight = (good * arguments.desirable_weight + bad * arguments.undesirable_weight) / len(rows)

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from eft.config import Training
+from eft.config import TrainingConfig
 from eft.data.prepared import Prepared
 from eft.identity import Identity, digest, digest_files
 from eft.migration import weights_hash
-from eft.models.checkpoints import TINY, hash_model, layers, locate
+from eft.models.checkpoints import TINY, hash_model, locate, model_parts
 from eft.runs import NOTHING_UPCOMING, Upcoming, is_finished, read_manifest
 
 
-def identify_training(stage: str, config: Training, upcoming: Upcoming = NOTHING_UPCOMING) -> Identity:
+def identify_training(stage: str, config: TrainingConfig, upcoming: Upcoming = NOTHING_UPCOMING) -> Identity:
     weights = config.model.weights
     inputs = {}
     if not upcoming.includes(config.data):
@@ -22,25 +22,25 @@ def identify_training(stage: str, config: Training, upcoming: Upcoming = NOTHING
 
     def inputs_in_format_1() -> dict[str, Any]:
         from eft.models.chat import load_tokenizer
-        from eft.models.folders import model_folder
+        from eft.models.weights import model_folder
         from eft.training.samples import tokens_key
 
         if upcoming.includes(config.data, weights):
             return {}
         folder = model_folder(weights)
         key = tokens_key(Prepared.open(config.data), stage, "train", load_tokenizer(folder))
-        return {"data": key, "weights": weights_hash(layers(folder))}
+        return {"data": key, "weights": weights_hash(model_parts(folder))}
 
     return Identity.of(stage, config, inputs, inputs_in_format_1)
 
 
-def is_trained(stage: str, config: Training) -> bool:
+def is_trained(stage: str, config: TrainingConfig) -> bool:
     """Whether this very run has finished. The weights are read only if some run has."""
     finished = (read_manifest(config.out) or {}).get("finished")
     return bool(finished) and not config.dry_run and is_finished(config.out, identify_training(stage, config))
 
 
-def check_training(stage: str, config: Training, upcoming: Upcoming) -> bool:
+def check_training(stage: str, config: TrainingConfig, upcoming: Upcoming) -> bool:
     """Whether the run has finished. If not, raise now whatever can be foreseen to stop it."""
     finished = is_finished(config.out, identify_training(stage, config, upcoming))
     if finished and not upcoming.includes(config.data, config.model.weights):

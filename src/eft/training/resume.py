@@ -9,7 +9,7 @@ from pathlib import Path
 
 from eft.errors import UserError
 from eft.models import hardware
-from eft.models.memory import Layout
+from eft.models.memory import Placement
 from eft.runs import read_json, write_json
 from eft.terminal import say
 
@@ -31,7 +31,7 @@ def _whole(out: Path) -> list[Path]:
 
 
 @contextmanager
-def writing(checkpoint: Path, layout: Layout, keep: int | None) -> Iterator[None]:
+def writing(checkpoint: Path, placement: Placement, keep: int | None) -> Iterator[None]:
     """Mark the checkpoint whole once every rank has written its part, and only then prune older ones."""
     if hardware.rank() == 0:
         shutil.rmtree(checkpoint, ignore_errors=True)  # what a killed run left of it
@@ -39,7 +39,7 @@ def writing(checkpoint: Path, layout: Layout, keep: int | None) -> Iterator[None
     yield
     hardware.wait_for_ranks()
     if hardware.rank() == 0:
-        write_json(checkpoint / _WHOLE, {"zero_ranks": layout.ranks if layout.sharded else None})
+        write_json(checkpoint / _WHOLE, {"zero_ranks": placement.ranks if placement.sharded else None})
         for old in _whole(checkpoint.parent)[: -keep if keep else 0]:
             (old / _WHOLE).unlink()
             shutil.rmtree(old)
@@ -61,11 +61,11 @@ def zero_ranks(checkpoint: Path | None) -> int | None:
     return read_json(checkpoint / _WHOLE)["zero_ranks"] if checkpoint else None
 
 
-def needs_conversion(checkpoint: Path | None, layout: Layout) -> bool:
+def needs_conversion(checkpoint: Path | None, placement: Placement) -> bool:
     saved = zero_ranks(checkpoint)
-    if checkpoint and saved is None and layout.sharded:
+    if checkpoint and saved is None and placement.sharded:
         raise UserError(f"{checkpoint} was saved without ZeRO-3; resume it with one process")
-    return saved not in (None, layout.ranks)
+    return saved not in (None, placement.ranks)
 
 
 def convert(checkpoint: Path) -> None:

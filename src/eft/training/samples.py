@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 
 from eft.data.prepared import Prepared
 from eft.identity import digest, digest_files
+from eft.machine import cache_dir
 from eft.models.chat import end_of_turn, original_template, split_sample
-from eft.paths import cache_dir
 from eft.terminal import progress
 
 Pair = tuple[int, int]  # whose prompt and whose reply; they differ only in KTO's estimate of the KL term
@@ -94,7 +94,8 @@ def load_samples(
 
 
 def _tokenise(data: Prepared, stage: str, split: str, tokenizer: Any, path: Path) -> None:
-    stop, encode = end_of_turn(tokenizer), tokenizer.backend_tokenizer.encode_batch_fast
+    stop = end_of_turn(tokenizer)
+    encode = tokenizer.backend_tokenizer.encode_batch_fast
     tokenizer.backend_tokenizer.no_truncation()  # a tokenizer.json can ask for either
     tokenizer.backend_tokenizer.no_padding()
     total = data.summary["samples"][stage][split]

@@ -34,7 +34,10 @@ def within_budget(batches: Iterable[list[int]], length: Callable[[int], int], to
 
 
 def longest_first(batches: list[list[int]], length: Callable[[int], int]) -> list[list[int]]:
-    """So that a lack of memory shows at once. Two batches move, as the optimiser's state appears after one."""
+    """Move the two batches with the longest samples to the front, so that a lack of memory shows at once.
+
+    It takes two, because the optimiser's state appears only after the first step.
+    """
     first = sorted(range(len(batches)), key=lambda step: -max(map(length, batches[step])))[:2]
     return [batches[step] for step in first] + [batch for step, batch in enumerate(batches) if step not in first]
 

@@ -17,13 +17,13 @@ from eft.models import hardware
 from eft.models.loading import score_replies_only
 from eft.terminal import progress, say
 from eft.training import resume
-from eft.training.job import MODEL, Job
-from eft.training.metrics import Metrics
-from eft.training.passes import Passes, Terminated
+from eft.training.micro_steps import MicroSteps, Terminated
+from eft.training.plan import MODEL, TrainingPlan
 from eft.training.samples import Samples
+from eft.training.step_log import StepLog
 
 # Runs some rows of the samples through the model. It returns their "loss" over all ranks, and whatever else to log.
-BatchLoss = Callable[[Passes, Samples, Sequence[int]], dict[str, float]]
+BatchLoss = Callable[[MicroSteps, Samples, Sequence[int]], dict[str, float]]
 
 
 class StepTrainer(Trainer):
@@ -39,23 +39,23 @@ class StepTrainer(Trainer):
         self,
         model: Any,
         arguments: Any,
-        job: Job,
+        plan: TrainingPlan,
         loss: BatchLoss,
-        before_first_step: Callable[[Passes, bool], None] | None = None,
+        before_first_step: Callable[[MicroSteps, bool], None] | None = None,
     ) -> None:
-        self.job = job
+        self.plan = plan
         self._batch_loss = loss
         self._before_first_step = before_first_step
         self._terminated = False
-        self._checkpoint = resume.latest(job.config.out)
-        self._origin = job.origin() if hardware.rank() == 0 else None  # now, while the weights are those just loaded
-        self._metrics_file = Metrics(job, resume.step_of(self._checkpoint))
+        self._checkpoint = resume.latest(plan.config.out)
+        self._origin = plan.origin() if hardware.rank() == 0 else None  # now, while the weights are those just loaded
+        self._step_log = StepLog(plan, resume.step_of(self._checkpoint))
         super().__init__(
             model=model,
             args=arguments,
-            train_dataset=job.train.dataset,
-            eval_dataset=job.validation.dataset if job.validation.rows else None,
-            processing_class=job.tokenizer,
+            train_dataset=plan.train.dataset,
+            eval_dataset=plan.validation.dataset if plan.validation.rows else None,
+            processing_class=plan.tokenizer,
         )
         self.remove_callback(PrinterCallback)
         score_replies_only(self.model)
@@ -64,7 +64,7 @@ class StepTrainer(Trainer):
         """Train, from the last whole checkpoint if there is one, and save the model."""
         if self._checkpoint:
             say(f"Resuming from {self._checkpoint}")
-            if resume.needs_conversion(self._checkpoint, self.job.layout):
+            if resume.needs_conversion(self._checkpoint, self.plan.placement):
                 resume.convert(self._checkpoint)
         previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
         try:
@@ -77,7 +77,8 @@ class StepTrainer(Trainer):
             ) from None
         finally:
             signal.signal(signal.SIGTERM, previous)
-        whole, partial = self.job.config.out / MODEL, self.job.config.out / f".{MODEL}"
+        whole = self.plan.config.out / MODEL
+        partial = self.plan.config.out / f".{MODEL}"
         self.save_model(str(partial))
         self._write_provenance(partial)
         if hardware.rank() == 0:
@@ -88,16 +89,16 @@ class StepTrainer(Trainer):
 
     @override
     def get_train_dataloader(self) -> Any:
-        """A loader of step numbers, since the job has already chosen each step's samples."""
-        steps: Any = range(len(self.job.steps))
+        """A loader of step numbers, since the plan has already chosen each step's samples."""
+        steps: Any = range(len(self.plan.steps))
         return DataLoader(steps, collate_fn=lambda batch: {"step": batch[0]})
 
     @override
     def training_step(self, model: Any, inputs: dict[str, Any], num_items_in_batch: Any = None) -> torch.Tensor:
-        self._metrics_file.start_step()
+        self._step_log.start_step()
         model.train()
-        self._last = self._batch_loss(self.passes, self.job.train, self.job.steps[inputs["step"]])
-        if self.job.layout.sharded:
+        self._last = self._batch_loss(self.micro_steps, self.plan.train, self.plan.steps[inputs["step"]])
+        if self.plan.placement.sharded:
             model.step()  # ZeRO-3 skips the update when the gradient's norm is not finite
             if model.optimizer.overflow:
                 raise self._not_finite()
@@ -107,7 +108,7 @@ class StepTrainer(Trainer):
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
         self.model_wrapped.eval()
         with torch.no_grad():
-            metrics = self._batch_loss(self.passes, self.job.validation, self.job.validation.rows)
+            metrics = self._batch_loss(self.micro_steps, self.plan.validation, self.plan.validation.rows)
         metrics = {f"eval_{key}": value for key, value in metrics.items()}
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
@@ -116,19 +117,19 @@ class StepTrainer(Trainer):
     @override
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
-            logs.update(self._last | logs | self._metrics_file.speed(self.state.global_step))
+            logs.update(self._last | logs | self._step_log.speed(self.state.global_step))
         super().log(logs, start_time)
         if logs.keys() & {"loss", "eval_loss"}:
-            self._metrics_file.write(self.state.global_step, logs)
+            self._step_log.write(self.state.global_step, logs)
 
     @override
     def _run_epoch(self, **kwargs: Any) -> None:
-        """Run all of the job's steps, which are the Trainer's one "epoch"."""
-        self.passes = Passes(self.job, self.model, self.model_wrapped, lambda: self._terminated)
+        """Run all of the plan's steps, which are the Trainer's one "epoch"."""
+        self.micro_steps = MicroSteps(self.plan, self.model, self.model_wrapped, lambda: self._terminated)
         if self._before_first_step:
-            self._before_first_step(self.passes, self.state.global_step == 0)
+            self._before_first_step(self.micro_steps, self.state.global_step == 0)
         self._steps_seen = self.state.global_step
-        with progress(self.job.stage.upper(), len(self.job.steps), self._steps_seen) as self._advance:
+        with progress(self.plan.stage.upper(), len(self.plan.steps), self._steps_seen) as self._advance:
             super()._run_epoch(**kwargs)
 
     @override
@@ -145,26 +146,27 @@ class StepTrainer(Trainer):
 
     @override
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
-        job, step = self.job, self.state.global_step
+        plan = self.plan
+        step = self.state.global_step
         if step > self._steps_seen:
             self._steps_seen = step
-            self._metrics_file.end_step(job.steps[step - 1])
+            self._step_log.end_step(plan.steps[step - 1])
             self._advance(note=f"loss {self._last['loss']:.3f}")
-        self.state.epoch = step / math.ceil(len(job.train.rows) / job.config.batch_size)
-        if step == len(job.steps):
+        self.state.epoch = step / math.ceil(len(plan.train.rows) / plan.config.batch_size)
+        if step == len(plan.steps):
             self.control.should_save = False  # the model itself is about to be saved
         super()._maybe_log_save_evaluate(*args, **kwargs)
 
     @override
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
-        self._checkpoint = self.job.config.out / f"checkpoint-{self.state.global_step}"
-        with resume.writing(self._checkpoint, self.job.layout, keep=self.job.config.trainer["save_total_limit"]):
+        self._checkpoint = self.plan.config.out / f"checkpoint-{self.state.global_step}"
+        with resume.writing(self._checkpoint, self.plan.placement, keep=self.plan.config.trainer["save_total_limit"]):
             super()._save_checkpoint(model, trial)
             self._write_provenance(self._checkpoint)
 
     def _write_provenance(self, folder: Path) -> None:
         if self._origin:
-            self.job.provenance(self._origin, self.state.global_step).write(folder)
+            self.plan.provenance(self._origin, self.state.global_step).write(folder)
 
     def _not_finite(self) -> UserError:
         intact = f"; {self._checkpoint} is intact" if self._checkpoint else ""

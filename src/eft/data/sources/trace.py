@@ -8,7 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from eft.data.logs import MAX_DOCUMENT_BYTES, Log, Message, Row, as_reply, blaming, json_document, json_lines, open_log
+from eft.data.logs import (
+    MAX_DOCUMENT_BYTES,
+    Log,
+    LoggedReply,
+    Row,
+    as_reply,
+    blaming,
+    json_document,
+    json_lines,
+    open_log,
+)
 from eft.errors import UserError, first_line
 from eft.prompts import SEARCH, BadReply, apply_reply, current_program, normalise
 from eft.records import Transition
@@ -19,12 +29,12 @@ _DOCUMENT = re.compile(rb'(?<!\\)"traces"\s*:\s*\[')
 _HEAD_BYTES = 1 << 16
 
 
-class _Prompt(Row):
+class _TracedPrompt(Row):
     system: str | None = None
     user: str | None = None
 
 
-class _Entry(Row):
+class _TraceLine(Row):
     iteration: int | None = None
     parent_id: str | None = None
     child_id: str | None = None
@@ -32,8 +42,8 @@ class _Entry(Row):
     child_metrics: dict[str, Any] | None = None
     parent_code: str | None = None
     child_code: str | None = None
-    prompt: _Prompt | None = None
-    llm_response: str | Message | None = None
+    prompt: _TracedPrompt | None = None
+    llm_response: str | LoggedReply | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     finish_reason: str | None = None
@@ -54,16 +64,16 @@ def recognise(path: Path, head: bytes) -> Path | None:
 def read(log: Log) -> Iterator[Transition]:
     for place, value in (pair for path in log.files for pair in _entries(path, log)):
         with blaming(place):
-            entry = _Entry.model_validate(value)
+            entry = _TraceLine.model_validate(value)
         if entry.child_id is None and entry.error is None:
             raise UserError(f"{place}: not a trace entry, for it has no child_id")
         if entry.prompt is None:
             log.setting_for_prompts = "evolution_trace.include_prompts"
-        prompt = entry.prompt or _Prompt()
+        prompt = entry.prompt or _TracedPrompt()
         reply = entry.llm_response
-        if not isinstance(reply, Message):
+        if not isinstance(reply, LoggedReply):
             apart = entry.model_dump(include={"reasoning", "reasoning_content", "finish_reason"})
-            reply = Message(content=reply, **apart)
+            reply = LoggedReply(content=reply, **apart)
         yield _with_programs(
             Transition(
                 task=log.task,
@@ -85,8 +95,9 @@ def read(log: Log) -> Iterator[Transition]:
 
 
 def _with_programs(transition: Transition) -> Transition:
-    """A trace holds code only if asked to. Take the parent from the prompt, and the child from the reply."""
-    parent, child = transition.parent_code, transition.child_code
+    """Fill in code that the trace was not asked to hold: the parent from the prompt, and the child from the reply."""
+    parent = transition.parent_code
+    child = transition.child_code
     if parent is None:
         parent = current_program(transition.user)
     if child is None and parent is not None and transition.error is None:

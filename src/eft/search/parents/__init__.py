@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from eft.config import Search
+from eft.config import SearchSettings
 from eft.errors import UserError
 
 if TYPE_CHECKING:
@@ -34,7 +34,7 @@ class ParentChooser(Protocol):
     It must depend on its arguments alone, since a search resumes by making the same calls again.
     """
 
-    def __init__(self, start: "Program", settings: Search, seed: int) -> None: ...
+    def __init__(self, start: "Program", settings: SearchSettings, seed: int) -> None: ...
 
     def choose(self, iteration: int) -> Choice:
         """Called for each attempt, while up to `settings.in_flight - 1` earlier ones still await their result."""
@@ -43,7 +43,7 @@ class ParentChooser(Protocol):
         """Called with each attempt's result, in order. `child` is None if the reply gave no program."""
 
 
-def own_file(settings: Search) -> Path | None:
+def own_file(settings: SearchSettings) -> Path | None:
     """The user's file that `search.choose` names, or None if it names one of ours."""
     ours = sorted(module.name for module in pkgutil.iter_modules(__path__))
     if settings.choose in ours:
@@ -54,7 +54,7 @@ def own_file(settings: Search) -> Path | None:
     return path
 
 
-def load_chooser(settings: Search) -> type[ParentChooser]:
+def load_chooser(settings: SearchSettings) -> type[ParentChooser]:
     path = own_file(settings)
     names = runpy.run_path(str(path)) if path else vars(importlib.import_module(f"{__name__}.{settings.choose}"))
     if "Chooser" not in names:

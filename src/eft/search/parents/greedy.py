@@ -2,12 +2,12 @@
 
 from openevolve.database import Program
 
-from eft.config import Search
+from eft.config import SearchSettings
 from eft.search.parents import Choice
 
 
 class Chooser:
-    def __init__(self, start: Program, settings: Search, seed: int) -> None:
+    def __init__(self, start: Program, settings: SearchSettings, seed: int) -> None:
         self._record_holders = [start]
 
     def choose(self, iteration: int) -> Choice:

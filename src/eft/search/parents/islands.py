@@ -7,7 +7,7 @@ from typing import Any
 from openevolve.config import DatabaseConfig
 from openevolve.database import Program, ProgramDatabase
 
-from eft.config import Search
+from eft.config import SearchSettings
 from eft.search.attempt import drawing_from
 from eft.search.parents import Choice
 
@@ -39,7 +39,7 @@ class _OrderedSet(MutableSet[str]):
 
 
 class Chooser:
-    def __init__(self, start: Program, settings: Search, seed: int) -> None:
+    def __init__(self, start: Program, settings: SearchSettings, seed: int) -> None:
         self._settings = settings
         self._random = random.Random(seed)
         self._database = ProgramDatabase(

@@ -8,7 +8,7 @@ from typing import Self
 
 from openevolve.database import Program
 
-from eft.config import Search
+from eft.config import SearchSettings
 from eft.search.parents import Choice
 
 
@@ -34,7 +34,7 @@ class _Node:
 class Chooser:
     """Attempts that are in flight together get parents from separate lines of descent."""
 
-    def __init__(self, start: Program, settings: Search, seed: int) -> None:
+    def __init__(self, start: Program, settings: SearchSettings, seed: int) -> None:
         self._settings = settings.puct
         # A root for each attempt in flight, so that there are always enough separate lines.
         self._roots = [_Node(replace(start, id=f"root {number}")) for number in range(settings.in_flight)]

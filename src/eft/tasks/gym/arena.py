@@ -10,7 +10,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from eft.errors import UserError
-from eft.sandbox.client import Sandbox, World
+from eft.sandbox.client import ForkerSetup, Sandbox
 from eft.sandbox.job import ADAPTER
 from eft.tasks.gym import player
 
@@ -26,7 +26,9 @@ _BUSY_MACHINE = 50  # the episodes keep their own time; each side's limit also c
 
 @cache
 def seeds(pool: Pool) -> list[int]:
-    (start, count), stream, distinct = _POOLS[pool], random.Random(0), dict[int, None]()
+    start, count = _POOLS[pool]
+    stream = random.Random(0)
+    distinct = dict[int, None]()
     while len(distinct) < start + count:
         distinct[stream.randrange(0, 2**31)] = None
     return list(distinct)[start:]
@@ -42,6 +44,8 @@ class Environment:
 
 @dataclass(frozen=True)
 class Episode:
+    """How one episode went."""
+
     index: int
     steps: int = 0
     total: float | None = None  # an episode that failed has none
@@ -53,6 +57,8 @@ class Episode:
 
 @dataclass(frozen=True)
 class Played:
+    """A policy's episodes, and what it printed."""
+
     episodes: Sequence[Episode]
     output: str = ""  # the end of what the policy printed
 
@@ -62,7 +68,7 @@ class Played:
 
     @property
     def returns(self) -> list[float] | None:
-        """None unless every episode ended well, so that crashing early cannot beat a negative return."""
+        """Each episode's return, or None if any failed: crashing early must not beat a negative return."""
         return None if self.failed else [episode.total or 0.0 for episode in self.episodes]
 
     @property
@@ -101,9 +107,10 @@ async def play_seeds(
     seconds = sandbox.limits.timeout or _EPISODE_SECONDS
     settings = {"env_id": environment.id, "max_steps": environment.meta["max_episode_steps"], "seconds": seconds}
     settings |= {"at_random": files is None, "glimpse": feedback, "record": record}
-    adapter, judge = {ADAPTER: f"from {player.__name__} import serve"}, Path(__file__).with_name("episodes.py")
-    confined = World((*World().preload, player.__name__), hidden=environment.simulators)
-    simulator = World((*environment.modules, f"{__package__}.{judge.stem}"), trusted=True)
+    adapter = {ADAPTER: f"from {player.__name__} import serve"}
+    judge = Path(__file__).with_name("episodes.py")
+    confined = ForkerSetup((*ForkerSetup().preload, player.__name__), hidden=environment.simulators)
+    simulator = ForkerSetup((*environment.modules, f"{__package__}.{judge.stem}"), trusted=True)
 
     async def play_share(share: dict[int, int]) -> Played:
         timeout = _BUSY_MACHINE * len(share) * (seconds + _SLACK_SECONDS)

@@ -21,7 +21,7 @@ from eft.identity import digest, digest_files
 from eft.pages import render
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
-from eft.tasks.gym.arena import Environment, Played, play
+from eft.tasks.gym.arena import Environment, Episode, Played, play
 from eft.tasks.gym.player import POLICY
 from eft.tasks.task import Evaluation, Task, signed_score
 
@@ -153,14 +153,21 @@ def score_after(gain: float, score: float = 1.0) -> float:
     return signed_score(math.sinh(math.log(score)) + gain / _RETURN_SCALE) if gain else score
 
 
+def _summary(episode: Episode) -> str:
+    """One line about an episode, for a prompt."""
+    if episode.error:
+        line = f"episode {episode.index}: failed at step {episode.steps}: {episode.error}"
+    else:
+        ending = "terminated" if episode.terminated else "time limit"
+        line = f"episode {episode.index}: return {episode.total:.5g} in {episode.steps} steps, {ending}"
+    if episode.repaired:
+        line += f", {episode.repaired} actions out of range"
+    return line
+
+
 def evaluation(played: Played) -> Evaluation:
-    lines = [
-        f"episode {each.index}: "
-        + (f"failed at step {each.steps}: {each.error}" if each.error else f"return {each.total:.5g}")
-        + f" in {each.steps} steps, {'terminated' if each.terminated else 'time limit'}" * (not each.error)
-        + f", {each.repaired} actions out of range" * bool(each.repaired)
-        for each in played.episodes[:_SUMMARISED_EPISODES]
-    ]
+    """A policy's mean return as a search's metrics, with its episodes and its worst trajectory as feedback."""
+    lines = [_summary(episode) for episode in played.episodes[:_SUMMARISED_EPISODES]]
     worst = played.failed or min(played.episodes, key=lambda each: each.total or 0.0)
     feedback = {"episodes": "\n".join(lines), f"trajectory of episode {worst.index}": worst.glimpse}
     feedback = {name: text for name, text in (feedback | {"output": played.output}).items() if text}

@@ -103,13 +103,17 @@ def _play(
     """Fill `episode` in. It gets a `total` only if it ends well."""
     observation, _ = env.reset(seed=seed)
     env.action_space.seed(seed + 1)  # after the reset, where highway-env builds it anew
-    repair, total, terminated = repairer(env.action_space), 0.0, False
+    repair = repairer(env.action_space)
+    total = 0.0
+    terminated = False
     for step in range(1, max_steps + 1):
         action, repaired = repair(ask([observation])) if ask else (env.action_space.sample(), False)
         following, reward, terminated, truncated, info = env.step(action)
         if steps is not None:
             steps.append((observation, action, reward, terminated, truncated, info))
-        observation, total, episode["steps"] = following, total + float(reward), step
+        observation = following
+        total = total + float(reward)
+        episode["steps"] = step
         episode["repaired"] += repaired
         if terminated or truncated:
             break

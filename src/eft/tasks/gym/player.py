@@ -15,7 +15,7 @@ from typing import Any
 import msgpack
 import numpy as np
 
-from eft.paths import write_files
+from eft.machine import write_files
 from eft.sandbox import candidate
 from eft.sandbox.job import Invalid
 
@@ -39,7 +39,8 @@ def serve(source: int, sink: int, files: Mapping[str, bytes], meta: Mapping[str,
         for message in msgpack.Unpacker(pipe, read_size=READ_BYTES, ext_hook=_decode, strict_map_key=False):
             try:
                 if type(message) is int:
-                    act, answer = _new_policy(folder, meta, message).act, pack([None])
+                    act = _new_policy(folder, meta, message).act
+                    answer = pack([None])
                 else:
                     answer = pack([act(message[0])])
             except BaseException as error:
@@ -48,7 +49,7 @@ def serve(source: int, sink: int, files: Mapping[str, bytes], meta: Mapping[str,
 
 
 def _new_policy(folder: Path, meta: Mapping[str, Any], episode: int) -> Any:
-    """Nothing carries over from one episode to the next, so a score does not depend on how many cores share them."""
+    """Import the policy afresh for an episode, so that a score does not depend on how many cores share the episodes."""
     own = {path.stem for path in folder.iterdir()}
     for name in [name for name in sys.modules if name.partition(".")[0] in own]:
         if str(getattr(sys.modules[name], "__file__", None)).startswith(str(folder)):
@@ -56,7 +57,8 @@ def _new_policy(folder: Path, meta: Mapping[str, Any], episode: int) -> Any:
     candidate.seed_generators(episode)
     if not Path(POLICY).is_file():
         raise Invalid(f"there is no {POLICY}")
-    module, meta = importlib.import_module(Path(POLICY).stem), deepcopy(meta)
+    module = importlib.import_module(Path(POLICY).stem)
+    meta = deepcopy(meta)
     if not hasattr(module, "Policy"):
         raise Invalid("the program must define class Policy")
     policy = module.Policy(meta["obs_space"], meta["action_space"], meta)

@@ -15,7 +15,7 @@ _MAX_LISTED_BOUNDS = 32
 
 
 def describe(space: Any) -> dict[str, Any]:
-    """With the field names of EvoPolicyGym's protocol, so that its policies run unchanged."""
+    """A space as plain data, with the field names of EvoPolicyGym's protocol so that its policies run unchanged."""
     match space:
         case spaces.Box() if space.dtype == np.uint8 and len(space.shape) in (2, 3):
             return {"type": "Image", "shape": list(space.shape), "dtype": "uint8"}
@@ -42,7 +42,10 @@ def _bound(values: Any) -> Any:
 
 
 def repairer(space: Any) -> Repair:
-    """A number out of range is moved to the nearest one in range. NaN or a wrong shape raises `Invalid`."""
+    """A function that fits an action to the space.
+
+    A number out of range is moved to the nearest one in range. NaN or a wrong shape raises `Invalid`.
+    """
     match space:
         case spaces.Discrete():
             return _discrete(int(space.start), int(space.start) + int(space.n) - 1)
@@ -61,7 +64,7 @@ def repairer(space: Any) -> Repair:
 
 
 def _numbers(action: Any, shape: tuple[int, ...]) -> Any:
-    """A single number stands for an array full of it."""
+    """An action as an array of this shape. A single number stands for an array full of it."""
     try:
         array = np.array(action)
     except ValueError:
@@ -88,7 +91,9 @@ def _discrete(low: int, high: int) -> Repair:
 def _array(low: Any, high: Any, dtype: Any) -> Repair:
     if dtype.kind == "f":  # so that an unbounded action stays finite
         low, high = (np.clip(bound, np.finfo(dtype).min, np.finfo(dtype).max) for bound in (low, high))
-    lows, highs, is_vector = low.tolist(), high.tolist(), low.ndim == 1 and dtype.kind == "f"
+    lows = low.tolist()
+    highs = high.tolist()
+    is_vector = low.ndim == 1 and dtype.kind == "f"
 
     def repair(action: Any) -> tuple[Any, bool]:
         # On the simplest environments NumPy's checks would take longer than the step. NaN fails these comparisons.

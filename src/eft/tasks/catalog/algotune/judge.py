@@ -19,7 +19,9 @@ from eft.tasks.checks import Floats, floats, require
 
 
 def _affine(random: np.random.Generator) -> Any:
-    angle, scales, shear = random.uniform(-0.5, 0.5), random.uniform(0.8, 1.2, 2), random.uniform(-0.2, 0.2)
+    angle = random.uniform(-0.5, 0.5)
+    scales = random.uniform(0.8, 1.2, 2)
+    shear = random.uniform(-0.2, 0.2)
     turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]])
     matrix = np.column_stack([turn @ [[scales[0], shear], [0, scales[1]]], random.uniform(-10, 10, 2)])
     return {"image": random.uniform(0, 255, (100, 100)), "matrix": matrix}
@@ -57,7 +59,8 @@ KINDS: dict[str, tuple[Callable[[np.random.Generator], Any], int, str | None, Ca
 def judge(cell: Cell, kind: str, about: str) -> float:
     generate, count, key, close = KINDS[kind]
     os.sched_setaffinity(0, [psutil.Process().cpu_num()])  # both on one core, so that neither has a quieter one
-    baseline, candidate = cell.worker(), cell.worker()
+    baseline = cell.worker()
+    candidate = cell.worker()
     random = np.random.default_rng()  # seeded by the system, and after the forks
     problems = [generate(random) for _ in range(1 + count)]  # the first warms up
     source = Template(Path(__file__).with_name("program.py.jinja").read_text()).render(kind=kind)
@@ -74,6 +77,7 @@ def judge(cell: Cell, kind: str, about: str) -> float:
     for (answer, _), (truth, _) in zip(answers, truths, strict=True):
         if key is not None:
             require(isinstance(answer, dict) and key in answer, f"return a dict with {key!r}")
-            answer, truth = answer[key], truth[key]
+            answer = answer[key]
+            truth = truth[key]
         require(close(floats(answer, truth.shape, "the result"), truth), "the result is wrong")
     return median(theirs / ours for (_, theirs), (_, ours) in zip(truths[1:], answers[1:], strict=True))

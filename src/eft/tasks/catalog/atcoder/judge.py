@@ -8,13 +8,15 @@ from eft.sandbox.job import Invalid
 from eft.tasks import cpp
 from eft.tasks.checks import Integers, distinct, integers, require
 
-SECONDS, MEMORY = 2, 1 << 30
+SECONDS = 2
+MEMORY = 1 << 30
 CASES = 150  # the paper's figures are totals over this many
 
 
 def judge(cell: Cell, contest: str, files: list[Path]) -> float:
     binary = cpp.build(cell, cell.job.files[cpp.SOURCE], "gnu++20")
-    score, total = {"ahc039": score_net, "ahc058": score_apples}[contest], 0
+    score = {"ahc039": score_net, "ahc058": score_apples}[contest]
+    total = 0
     for case in files:
         output = cpp.run_case(cell, binary, case, SECONDS, MEMORY).read_bytes()
         try:
@@ -26,16 +28,19 @@ def judge(cell: Cell, contest: str, files: list[Path]) -> float:
 
 
 def score_net(case: list[int], answer: list[int]) -> int:
-    start, polygon = 0, []
+    start = 0
+    polygon = []
     while start < len(answer):  # of several nets, the last counts
         require(4 <= answer[start] <= 1000, "a net has 4 to 1000 vertices")
-        polygon, start = answer[start + 1 : start + 1 + 2 * answer[start]], start + 1 + 2 * answer[start]
+        polygon = answer[start + 1 : start + 1 + 2 * answer[start]]
+        start = start + 1 + 2 * answer[start]
     require(polygon and start == len(answer), "print m and then m points")
     ends = distinct(integers(polygon, (None,), "the coordinates", 0, 100_000).reshape(-1, 2), "the vertices")
     edges = np.roll(ends, -1, axis=0) - ends
     require((edges == 0).any(axis=1).all(), "an edge is not parallel to an axis")
     require(np.abs(edges).sum() <= 400_000, "the net is too long")
-    low, high = np.minimum(ends, ends + edges), np.maximum(ends, ends + edges)
+    low = np.minimum(ends, ends + edges)
+    high = np.maximum(ends, ends + edges)
     # Each edge touches itself and its two neighbours, and none may double back along the one before.
     touches = ((low[:, None] <= high) & (high[:, None] >= low)).all(axis=2).sum(axis=1)
     require((touches == 3).all() and ((edges * np.roll(edges, 1, axis=0)) >= 0).all(), "the net touches itself")
@@ -44,7 +49,8 @@ def score_net(case: list[int], answer: list[int]) -> int:
 
 
 def _inside(points: Integers, low: Integers, high: Integers) -> Integers:
-    x, y = points[:, :1], points[:, 1:]
+    x = points[:, :1]
+    y = points[:, 1:]
     on_edge = ((low[:, 0] <= x) & (x <= high[:, 0]) & (low[:, 1] <= y) & (y <= high[:, 1])).any(axis=1)
     crossings = ((x < low[:, 0]) & (low[:, 1] <= y) & (y < high[:, 1])).sum(axis=1)
     return np.asarray(on_edge | (crossings % 2 == 1), dtype=np.int64)
@@ -52,8 +58,12 @@ def _inside(points: Integers, low: Integers, high: Integers) -> Integers:
 
 def score_apples(case: list[int], answer: list[int]) -> int:
     ids, levels, turns, apples, *rest = case
-    yields, costs, words = rest[:ids], rest[ids:], iter(answer)
-    counts, powers = [1] * (ids * levels), [0] * (ids * levels)  # level by level
+    yields = rest[:ids]
+    costs = rest[ids:]
+    words = iter(answer)
+    # Both lists go level by level.
+    counts = [1] * (ids * levels)
+    powers = [0] * (ids * levels)
     for _ in range(turns):
         level = next(words, None)
         if level != -1:

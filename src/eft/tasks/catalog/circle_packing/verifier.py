@@ -10,11 +10,13 @@ SLACK = 1e-6
 
 def verify(answer: Any, n: int) -> float:
     require(isinstance(answer, list) and len(answer) >= 2, "return (centers, radii, sum)")
-    centers, radii = floats(answer[0], (n, 2), "centers"), floats(answer[1], (n,), "radii")
+    centers = floats(answer[0], (n, 2), "centers")
+    radii = floats(answer[1], (n,), "radii")
     require((radii >= 0).all(), "radii must not be negative")
     walls = np.minimum(centers, 1 - centers).min(axis=1)
     require((radii <= walls + SLACK).all(), "a circle leaves the square")
-    distances, reaches = squareform(pdist(centers)), radii[:, None] + radii
+    distances = squareform(pdist(centers))
+    reaches = radii[:, None] + radii
     np.fill_diagonal(reaches, 0)
     require((reaches <= distances + SLACK).all(), "two circles overlap")
     # A solver's rounding is accepted, but the score is that of the circles shrunk until they truly fit.

@@ -8,7 +8,10 @@ import numpy as np
 from eft.sandbox.cell import Cell
 from eft.tasks.checks import Floats, integers, require
 
-REPLICAS, GROUPS, NODES, GPUS = 288, 8, 4, 32
+REPLICAS = 288
+GROUPS = 8
+NODES = 4
+GPUS = 32
 WINDOW = 100  # steps
 # The public evaluator's seconds include its own simulation, which keeps the reward for speed small. Ours is
 # vectorised, so it charges this nominal time per layer and expert instead.
@@ -22,7 +25,8 @@ def judge(cell: Cell, files: list[Path]) -> float:
     require(len(windows) > 1, f"{files[0]} must hold more than {WINDOW} steps")
     worker.load(cell.job.files, cell.job.entry)
     worker.call(windows[0], REPLICAS, GROUPS, NODES, GPUS)  # to warm up
-    balances, times = [], []
+    balances = []
+    times = []
     for recent, coming in pairwise(windows):
         plan, seconds = worker.call(recent, REPLICAS, GROUPS, NODES, GPUS)
         balances.append(balance(plan, coming))

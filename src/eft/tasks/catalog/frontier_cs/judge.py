@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from eft.identity import digest_files
-from eft.paths import cache_dir
+from eft.machine import cache_dir
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 from eft.tasks import cpp
@@ -24,10 +24,12 @@ _CHECKER_SECONDS = 60
 def judge(cell: Cell, problem: object, files: list[Path]) -> float:
     folder = files[0].parent
     config = yaml.safe_load((folder / "config.yaml").read_bytes())
-    seconds, memory = _amount(config.get("time", "2s")), int(_amount(config.get("memory", "256m")))
+    seconds = _amount(config.get("time", "2s"))
+    memory = int(_amount(config.get("memory", "256m")))
     interactive = config.get("type") == "interactive"
     source = config.get("interactor", "interactor.cc") if interactive else config.get("checker", "chk.cc")
-    checker, binary = _checker(cell, folder / source), cpp.build(cell, cell.job.files[cpp.SOURCE], "gnu++17")
+    checker = _checker(cell, folder / source)
+    binary = cpp.build(cell, cell.job.files[cpp.SOURCE], "gnu++17")
     cases = sorted(folder.glob("testdata/*.in"))
     require(cases, f"{folder / 'testdata'} has no cases")
     play = _interact if interactive else _check
@@ -84,7 +86,9 @@ def _start_checker(cell: Cell, checker: Path, case: Path, output: Path, **stream
         (path for path in (case.with_suffix(".ans"), case.with_suffix(".out")) if path.exists()), Path(os.devnull)
     )
     with (cell.scratch / "verdict").open("wb") as verdict:
-        readable = [checker, case, answer, *[output] * output.is_absolute()]
+        readable = [checker, case, answer]
+        if output.is_absolute():
+            readable.append(output)
         return cell.start([checker, case, output, answer], cell.folder(), readable, stderr=verdict, **streams)
 
 

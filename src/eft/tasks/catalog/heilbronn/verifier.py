@@ -13,7 +13,8 @@ HEIGHT = 3**0.5 / 2
 def verify(answer: Any, n: int, region: str) -> float:
     points = floats(answer, (n, 2), "the points")
     if region == "triangle":
-        x, y = points[:, 0], points[:, 1] / HEIGHT
+        x = points[:, 0]
+        y = points[:, 1] / HEIGHT
         outside = -np.array([y.min(), (x - y / 2).min(), (1 - x - y / 2).min()]).clip(max=0)
         require(outside.max() <= SLACK, "a point leaves the triangle")
         # Rounding is accepted, and charged for by growing the triangle until it holds every point.
@@ -25,7 +26,8 @@ def verify(answer: Any, n: int, region: str) -> float:
 
 def _smallest_area(points: Any) -> float:
     a, b, c = points[np.array(list(combinations(range(len(points)), 3))).T]
-    u, v = b - a, c - a
+    u = b - a
+    v = c - a
     return float(np.abs(u[:, 0] * v[:, 1] - u[:, 1] * v[:, 0]).min() / 2)
 
 

@@ -26,7 +26,8 @@ def judge(cell: Cell, files: list[Path]) -> float:
     worker = cell.worker()
     worker.load(cell.job.files, cell.job.entry)
     csv.field_size_limit(2**31 - 1)
-    rates, times = [], []
+    rates = []
+    times = []
     for name, path in {path.name: path for path in files}.items():
         with path.open(encoding="utf-8-sig", newline="") as file:
             columns, *rows = filter(None, csv.reader(file))
@@ -43,7 +44,8 @@ def check(answer: Any, rows: Rows, merges: list[list[int]]) -> None:
         isinstance(row, list) and set(map(type, row)) <= {str} for row in answer
     )
     require(is_table and len(answer) == len(rows), "the table must keep its rows")
-    cells, given = Counter(text for row in answer for text in row), _contents(answer)
+    cells = Counter(text for row in answer for text in row)
+    given = _contents(answer)
     joined = [order for group in merges if (order := _joined_order(group, rows, cells))]
     require(
         any(given == _contents(_merged(row, form) for row in rows) for form in ([], joined)), "a row's cells changed"

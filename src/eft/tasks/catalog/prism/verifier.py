@@ -4,12 +4,15 @@ import numpy as np
 
 from eft.tasks.checks import integers, permutation, require
 
-CASES, GPU_MEMORY, FULL = 50, 80, 1e6
+CASES = 50
+GPU_MEMORY = 80
+FULL = 1e6
 
 
 def inputs() -> tuple[list[tuple[int, list[tuple[int, int, int]]]]]:
     """The published instances: each model is (size, rate, slo)."""
-    draw, cases = np.random.RandomState(42).randint, []
+    draw = np.random.RandomState(42).randint
+    cases = []
     for _ in range(CASES):
         gpus = draw(5, 10)
         cases.append((gpus, [(draw(10, 30), draw(1, 10), draw(5, 10)) for _ in range(2 * gpus)]))

@@ -13,7 +13,8 @@ def verify(answer: Any) -> float:
     require((f >= -SLACK).all(), "f must not be negative")
     f = unit_scale(f.clip(min=0), "f")
     g = np.pad(convolve(f, f), 1)
-    left, right = g[:-1], g[1:]
+    left = g[:-1]
+    right = g[1:]
     return float((left**2 + left * right + right**2).sum() / (3 * g.sum() * g.max()))
 
 

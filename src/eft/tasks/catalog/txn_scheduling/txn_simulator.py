@@ -7,7 +7,8 @@ from collections.abc import Iterable
 class Workload:
     def __init__(self, text: str) -> None:
         steps = [transaction.split() for transaction in json.loads(text).values()]
-        self.num_txns, self._lengths = len(steps), [len(each) for each in steps]
+        self.num_txns = len(steps)
+        self._lengths = [len(each) for each in steps]
         self.txns = [[(step[0], step[2:], tick) for tick, step in enumerate(each) if step != "*"] for each in steps]
 
     def get_opt_seq_cost(self, order: Iterable[int]) -> int:

@@ -9,7 +9,7 @@ import torch
 
 from eft.models import hardware
 from eft.models.loading import recompute_first
-from eft.training.job import Job
+from eft.training.plan import TrainingPlan
 from eft.training.samples import Pair, Samples
 from eft.training.schedule import deal, padded_size
 
@@ -21,18 +21,18 @@ class Terminated(Exception):
 
 
 @dataclass
-class Passes:
-    """Every rank must make the same calls."""
+class MicroSteps:
+    """Computes log-probabilities or a loss over samples that are dealt to the ranks. All must make the same calls."""
 
-    job: Job
+    plan: TrainingPlan
     model: Any  # the module itself
     engine: Any  # the same under DeepSpeed's or Accelerate's wrapping
     terminated: Callable[[], bool]
 
     def __post_init__(self) -> None:
         # Ranks must agree on what to recompute, and each has measured its own free memory.
-        budget, fixed = hardware.over_ranks([-self.job.memory.budget, self.job.memory.fixed], largest=True)
-        self._memory = replace(self.job.memory, budget=-budget, fixed=fixed)
+        available, fixed = hardware.over_ranks([-self.plan.memory.available, self.plan.memory.fixed], largest=True)
+        self._memory = replace(self.plan.memory, available=-available, fixed=fixed)
 
     @torch.no_grad()
     def log_probs(self, samples: Samples, pairs: Sequence[Pair]) -> list[float]:
@@ -44,25 +44,27 @@ class Passes:
 
     def loss(self, samples: Samples, rows: Sequence[int], share: Loss) -> float:
         """The batch's loss over all ranks. Its gradient is accumulated too, unless gradients are off."""
-        layout, total = self.job.layout, 0.0
+        placement = self.plan.placement
+        total = 0.0
         for batch, log_probs in self._micro_steps(samples, [(row, row) for row in rows]):
             loss = share(batch, log_probs)
             total += loss.item()
-            if torch.is_grad_enabled() and layout.sharded:
-                self.engine.backward(loss * layout.ranks)  # ZeRO-3 averages over ranks, and shares add up
+            if torch.is_grad_enabled() and placement.sharded:
+                self.engine.backward(loss * placement.ranks)  # ZeRO-3 averages over ranks, and shares add up
             elif torch.is_grad_enabled():
                 loss.backward()
         return hardware.over_ranks([total])[0]
 
     def _micro_steps(self, samples: Samples, pairs: Sequence[Pair]) -> Iterator[tuple[list[Pair], torch.Tensor]]:
-        config, layout = self.job.config, self.job.layout
-        dealt = deal(pairs, samples.length, layout.ranks, layout.micro_batch_tokens)
+        config = self.plan.config
+        placement = self.plan.placement
+        dealt = deal(pairs, samples.length, placement.ranks, placement.micro_batch_tokens)
         for batches in dealt:
             if hardware.over_ranks([float(self.terminated())])[0]:
                 raise Terminated
             tokens = max(padded_size(batch, samples.length) for batch in batches)
             recompute_first(self.model, self._memory.layers_to_recompute(tokens, config.recompute))
-            if layout.sharded:
+            if placement.sharded:
                 self.engine.set_gradient_accumulation_boundary(batches is dealt[-1])
             batch = batches[hardware.rank()]
             yield batch, self.engine(*_collate(samples, batch))[: len(batch)]
@@ -74,7 +76,8 @@ def _collate(samples: Samples, batch: Sequence[Pair]) -> tuple[torch.Tensor, tor
     A rank with no samples gets a filler, whose result is dropped: under ZeRO-3 it must still take part.
     """
     shape = (len(batch), max(map(samples.length, batch))) if batch else (1, 2)
-    ids, in_reply = np.zeros(shape, np.int64), np.full(shape, not batch)
+    ids = np.zeros(shape, np.int64)
+    in_reply = np.full(shape, not batch)
     for row, pair in enumerate(batch):
         ids[row, : samples.length(pair)] = samples.tokens(pair)
         in_reply[row, samples.prompt_length(pair) : samples.length(pair)] = True

@@ -17,7 +17,8 @@ from eft.models import internals
 from eft.models.generation import Completion, Prompt
 from eft.rl.learner import Learner
 
-_PROBE_TOKENS, _PROBE_ROLLOUTS = 24, 4
+_PROBE_TOKENS = 24
+_PROBE_ROLLOUTS = 4
 _PROBE_STRENGTHS = (0.15, 0.3, 0.6)  # of each layer's output; a confident model needs more to rise above rounding
 _PROBE_TOLERANCE = 0.3  # of the change that the probe makes
 # With the log-probability of each token drawn, and none of the checkpoint's own sampling settings.
@@ -25,13 +26,18 @@ _PLAIN_SAMPLING = {"logprobs": 0, "return_token_ids": True, "top_p": 1, "top_k":
 
 
 class ServedGenerator:
+    """Draws completions from a vLLM server, as `Generator` does from a loaded model."""
+
     def __init__(self, server: Connection, stops: Sequence[int], temperature: float, folder: Path) -> None:
         """The server reads adapters from `folder`."""
-        self._server, self._stops, self._temperature, self._folder = server, stops, temperature, folder
+        self._server = server
+        self._stops = stops
+        self._temperature = temperature
+        self._folder = folder
         self._adapter: str | None = None
 
     async def complete(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> AsyncIterator[tuple[int, Completion]]:
-        """A request for each, so that it can be scored as it ends. The prefix cache computes a prompt once."""
+        """Yield each prompt's number and completion as soon as it ends. The prefix cache computes a prompt once."""
         requests = [asyncio.ensure_future(self._ask(row, prompts[row], seed)) for row, seed in enumerate(seeds)]
         try:
             for finished in asyncio.as_completed(requests):
@@ -41,7 +47,7 @@ class ServedGenerator:
                 request.cancel()
 
     async def follow(self, learner: Learner) -> None:
-        """Under a new name each time, since the prefix cache goes by the name."""
+        """Have the server load the learner's adapter, under a new name each time: its prefix cache goes by the name."""
         await self.unload()
         name = f"eft-{secrets.token_hex(8)}"
         learner.save_adapter(self._folder / name, for_server=True)
@@ -49,18 +55,20 @@ class ServedGenerator:
         self._adapter = name
 
     async def unload(self) -> None:
-        name, self._adapter = self._adapter, None
+        name = self._adapter
+        self._adapter = None
         if name:
             await self._post("/unload_lora_adapter", {"lora_name": name})
         shutil.rmtree(self._folder, ignore_errors=True)
 
     async def check(self, learner: Learner, prompt: Prompt) -> None:
-        """A server can load an adapter and ignore some of it, so try ones whose effect cannot be missed.
+        """Refuse a server that ignores part of an adapter, by trying adapters whose effect cannot be missed.
 
         The head has a trial of its own, since its effect would hide that of the layers. This spoils the learner's
         adapter until its next `start`.
         """
-        head, prompt = learner.model.get_output_embeddings(), replace(prompt, room=_PROBE_TOKENS)
+        head = learner.model.get_output_embeddings()
+        prompt = replace(prompt, room=_PROBE_TOKENS)
         parts = {"layers": [layer for layer in learner.lora_layers() if layer is not head]}
         parts |= {"head": [head]} if head in learner.lora_layers() else {}
         for name, layers in parts.items():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Self
 
-from eft.config import PolicySearching
+from eft.config import PolicyConfig
 from eft.errors import UserError
 from eft.policy.ledger import Ledger, Submission
 from eft.records import Reply
@@ -19,16 +19,21 @@ _ASKS = re.compile(r"^\W*EPISODES\W+(\d{1,6})\W*$", re.MULTILINE)
 
 
 class PolicyLoop(SearchLoop):
-    """Every submission plays the first training cases, so any two have episodes in common to be compared on."""
+    """A search whose children are policies, each charged to a ledger.
 
-    def __init__(self, ledger: Ledger, initial: Evaluation, config: PolicySearching) -> None:
+    Every submission plays the first training cases, so any two have episodes in common to be compared on.
+    """
+
+    def __init__(self, ledger: Ledger, initial: Evaluation, config: PolicyConfig) -> None:
         super().__init__(ledger.task, ledger.seed, initial, config, ledger.sandbox)
-        self._ledger, self._episodes, self._initial = ledger, config.episodes, initial
+        self._ledger = ledger
+        self._episodes = config.episodes
+        self._initial = initial
         self.at_once = 1  # what a reply may spend depends on the one before
 
     @classmethod
-    async def start(cls, ledger: Ledger, config: PolicySearching) -> Self:
-        """The first prompt shows the starter's episodes, so they are charged like any others."""
+    async def start(cls, ledger: Ledger, config: PolicyConfig) -> Self:
+        """Submit the starter policy. The first prompt shows its episodes, so they are charged like any others."""
         if not ledger.submissions:
             cases = range(min(config.episodes, config.budget))
             await ledger.submit(as_files(ledger.task.program), cases, parent=None, attempt=0)
@@ -41,7 +46,8 @@ class PolicyLoop(SearchLoop):
         return super().continues(iteration) and self._left(iteration) > 0
 
     def notes(self, iteration: int) -> Mapping[str, str]:
-        left, latest = self._left(iteration), self._before(iteration)[-1]
+        left = self._left(iteration)
+        latest = self._before(iteration)[-1]
         budget = (
             f"{left} episodes are left. Your program will be tried on {min(self._episodes, left)}; "
             "for another number, add a line such as EPISODES: 2"
@@ -51,14 +57,17 @@ class PolicyLoop(SearchLoop):
 
     async def evaluate(self, proposal: Proposal, reply: Reply, child: str) -> Evaluation:
         by_attempt = {submission.attempt: submission for submission in self._ledger.submissions}
-        parent, submission = by_attempt[int(proposal.parent_id)], by_attempt.get(proposal.iteration)
+        parent = by_attempt[int(proposal.parent_id)]
+        submission = by_attempt.get(proposal.iteration)
         if submission is None:  # else it was played just before a kill
             asked = _ASKS.findall(reply.content)
             cases = range(min(max(int(asked[-1]), 1) if asked else self._episodes, self._ledger.left))
             submission = await self._ledger.submit(as_files(child), cases, parent.index, proposal.iteration)
-        result, score = evaluation(submission.played), proposal.parent.metrics["combined_score"]
+        result = evaluation(submission.played)
+        score = proposal.parent.metrics["combined_score"]
         if not (score and parent.played.returns):  # a repair is measured against the starter
-            parent, score = by_attempt[0], self._initial.metrics["combined_score"]
+            parent = by_attempt[0]
+            score = self._initial.metrics["combined_score"]
         pairs = list(zip(submission.played.returns or [], parent.played.returns or [], strict=False))
         if not pairs:
             return result
@@ -68,7 +77,7 @@ class PolicyLoop(SearchLoop):
         return replace(result, metrics=metrics, feedback={**result.feedback, **compared})
 
     def _before(self, iteration: int) -> list[Submission]:
-        """On a resume, the ledger is ahead of the attempt being replayed."""
+        """The submissions made before this attempt. On a resume, the ledger also holds later ones."""
         return [submission for submission in self._ledger.submissions if (submission.attempt or 0) < iteration]
 
     def _left(self, iteration: int) -> int:

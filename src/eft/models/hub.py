@@ -10,7 +10,7 @@ _ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 def is_hub_id(name: str) -> bool:
-    """Of the form owner/name, where no local folder is called `owner`."""
+    """Whether `name` has the form owner/name, and no local folder is called `owner`."""
     return bool(_ID.fullmatch(name)) and not Path(name).parent.exists()
 
 

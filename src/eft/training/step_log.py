@@ -7,14 +7,17 @@ from collections.abc import Mapping
 
 from eft.models import hardware
 from eft.runs import append_line, recover_lines, write_text
-from eft.training.estimate import forward_flops
-from eft.training.job import Job
+from eft.training.forecast import forward_flops
+from eft.training.plan import TrainingPlan
 
 
-class Metrics:
-    def __init__(self, job: Job, first_step: int) -> None:
+class StepLog:
+    """Counts what each step did, and appends the lines of metrics.jsonl."""
+
+    def __init__(self, plan: TrainingPlan, first_step: int) -> None:
         """Lines after `first_step` belong to steps that are about to be redone, and are removed."""
-        self._job, self._path = job, job.config.out / "metrics.jsonl"
+        self._plan = plan
+        self._path = plan.config.out / "metrics.jsonl"
         self._since_last_line: defaultdict[str, float] = defaultdict(float)
         if hardware.rank() == 0 and self._path.exists():
             rows = [row for row in recover_lines(self._path) if row["step"] <= first_step]
@@ -24,23 +27,30 @@ class Metrics:
         self._started = time.perf_counter()
 
     def end_step(self, rows: list[int]) -> None:
-        job, counted, pairs = self._job, self._since_last_line, [(row, row) for row in rows]
+        plan = self._plan
+        counted = self._since_last_line
+        pairs = [(row, row) for row in rows]
         counted["seconds"] += time.perf_counter() - self._started
         counted["steps"] += 1
-        counted["tokens"] += sum(map(job.train.length, pairs))
-        counted["flops"] += 3 * forward_flops(job.architecture, job.memory.parameters, job.train, pairs)
+        counted["tokens"] += sum(map(plan.train.length, pairs))
+        counted["flops"] += 3 * forward_flops(plan.architecture, plan.memory.parameters, plan.train, pairs)
 
     def speed(self, step: int) -> dict[str, float]:
-        """Real tokens only, and without the time spent on validation and saving. Every rank must call it."""
-        job, counted, peak = self._job, self._since_last_line, hardware.peak_flops()
+        """The speed figures since the last line. Every rank must call this.
+
+        They count real tokens only, and leave out the time spent on validation and saving.
+        """
+        plan = self._plan
+        counted = self._since_last_line
+        peak = hardware.peak_flops()
         speed = {
             "tokens": counted["tokens"],
             "tokens_per_second": counted["tokens"] / counted["seconds"],
             "memory_gb": hardware.over_ranks([hardware.peak_memory() / hardware.GB], largest=True)[0],
-            "eta_seconds": counted["seconds"] / counted["steps"] * (len(job.steps) - step),
+            "eta_seconds": counted["seconds"] / counted["steps"] * (len(plan.steps) - step),
         }
-        if peak and not job.layout.lora:
-            speed["mfu"] = counted["flops"] / counted["seconds"] / (peak * job.layout.ranks)
+        if peak and not plan.placement.lora:
+            speed["mfu"] = counted["flops"] / counted["seconds"] / (peak * plan.placement.ranks)
         counted.clear()
         return speed
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from filelock import FileLock
 from transformers.utils import logging
 
+from eft.machine import cache_dir
 from eft.models import hardware
 from eft.models.checkpoints import TINY, locate
-from eft.paths import cache_dir
 
 _TINY_VERSION = 1
 

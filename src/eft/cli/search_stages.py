@@ -8,20 +8,21 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from eft.config import Endpoint, Limits, Searching, TestTimeRL
+from eft.config import Endpoint, Limits, SearchConfig, TestTimeRL
 from eft.errors import UserError
 from eft.llm.mutator import Mutator
+from eft.llm.provision import open_server
 from eft.llm.scripted import ScriptedMutator
-from eft.llm.servers import open_server
+from eft.machine import gpu_count
 from eft.migration import as_in_format_1
 from eft.models.checkpoints import PROVENANCE, ModelDescription, Provenance
 from eft.models.thinking import resolve_thinking, template_of
-from eft.paths import gpu_count
 from eft.runs import NOTHING_UPCOMING, Upcoming, began_in_format_1, is_finished, read_manifest
 from eft.sandbox.client import Sandbox
 from eft.search.cost import estimate
 from eft.search.event_loop import run_to_the_end
-from eft.search.results import Results
+from eft.search.per_task import check_templates
+from eft.search.results import ResultsFile
 from eft.search.runner import SearchPlan, require_valid_starts, search_all
 from eft.search.terms import read_terms
 from eft.tasks.suites import resolve, resolve_one
@@ -31,7 +32,7 @@ from eft.terminal import say
 _started_well: set[tuple[str, Limits]] = set()  # task versions, which a pipeline's evaluations have in common
 
 
-def plan_search(stage: str, config: Searching | TestTimeRL, upcoming: Upcoming = NOTHING_UPCOMING) -> SearchPlan:
+def plan_search(stage: str, config: SearchConfig | TestTimeRL, upcoming: Upcoming = NOTHING_UPCOMING) -> SearchPlan:
     """Resolve the tasks, the model and the thinking mode. A dry run, which reads no weights, gets no model."""
     from_format_1 = began_in_format_1(config.out)
     if from_format_1:
@@ -43,6 +44,7 @@ def plan_search(stage: str, config: Searching | TestTimeRL, upcoming: Upcoming =
     else:
         tasks = resolve(config.tasks, config)
         weights = config.weights or _folder_behind(config.endpoint)
+    check_templates(config.search, tasks)
     if config.dry_run or upcoming.includes(weights):
         return SearchPlan(stage, config, tasks, None, None, unsettled=("thinking",))
     template = template_of(weights) if weights else None
@@ -104,7 +106,7 @@ async def _try_starting_programs(tasks: Sequence[Task], limits: Limits) -> None:
     _started_well.update((task.version, limits) for task in tasks)
 
 
-async def _ask_the_endpoint(config: Searching | TestTimeRL) -> None:
+async def _ask_the_endpoint(config: SearchConfig | TestTimeRL) -> None:
     """Raise unless it answers, with the model that has answered for this folder so far."""
     from eft.llm.connection import connect
     from eft.llm.served_model import ServerRecord, ask_which_model
@@ -113,7 +115,7 @@ async def _ask_the_endpoint(config: Searching | TestTimeRL) -> None:
         ServerRecord(config.out, await ask_which_model(server), config.endpoint.same_model)
 
 
-def _confirm_the_served_model(config: Searching | TestTimeRL) -> None:
+def _confirm_the_served_model(config: SearchConfig | TestTimeRL) -> None:
     """Finished results must not pass for those of another model that now has the name. The server may be gone."""
     if config.endpoint.url:
         from eft.llm.connection import Unreachable
@@ -122,7 +124,7 @@ def _confirm_the_served_model(config: Searching | TestTimeRL) -> None:
             run_to_the_end(_ask_the_endpoint(config))
 
 
-def search(stage: str, config: Searching) -> Results | None:
+def search(stage: str, config: SearchConfig) -> ResultsFile | None:
     """Run the searches of `eft collect` or `eft eval`. None in a dry run."""
     plan = plan_search(stage, config)
     if not config.scripted:
@@ -131,12 +133,12 @@ def search(stage: str, config: Searching) -> Results | None:
         return None
     if (read_manifest(config.out) or {}).get("finished"):
         _confirm_the_served_model(config)
-    assert isinstance(plan.config, Searching)
+    assert isinstance(plan.config, SearchConfig)
     return plan.run(partial(search_all, plan.config, plan.tasks, open_mutator))
 
 
 @asynccontextmanager
-async def open_mutator(config: Searching, sandbox: Sandbox) -> AsyncIterator[Mutator]:
+async def open_mutator(config: SearchConfig, sandbox: Sandbox) -> AsyncIterator[Mutator]:
     """Whoever writes the children. Each kind is imported only if it is used, since some take seconds."""
     replicas = max(gpu_count(), 1) if config.weights else 1
     # With auto, a card too small for the model's whole context gets the longest that fits.

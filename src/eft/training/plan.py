@@ -13,15 +13,15 @@ from typing import Any
 
 from transformers import AutoConfig, set_seed
 
-from eft.config import Training
+from eft.config import TrainingConfig
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.models import hardware
 from eft.models.chat import load_tokenizer, set_default_thinking, stop_tokens
-from eft.models.checkpoints import Provenance, hash_model, layers
-from eft.models.folders import model_folder
+from eft.models.checkpoints import Provenance, hash_model, model_parts
 from eft.models.loading import load_model
-from eft.models.memory import Layout, MemoryPlan, plan_memory
+from eft.models.memory import MemoryPlan, Placement, plan_memory
+from eft.models.weights import model_folder
 from eft.runs import began_in_format_1, open_run
 from eft.training import arguments, resume, speedups
 from eft.training.preflight import identify_training
@@ -29,13 +29,15 @@ from eft.training.samples import Samples, load_samples
 from eft.training.schedule import MICRO_BATCH_TOKENS, deal, endless_batches, longest_first, padded_size, within_budget
 
 MODEL = "model"
-_H200_BUDGET_GB = 126  # 90% of the card, for planning away from the GPUs
+_H200_AVAILABLE_GB = 126  # 90% of the card, for planning away from the GPUs
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingPlan:
+    """A run's settings, samples, steps and memory plan."""
+
     stage: str
-    config: Training
+    config: TrainingConfig
     data: Prepared
     folder: Path  # of the weights to start from
     architecture: Any
@@ -43,18 +45,18 @@ class Job:
     train: Samples
     validation: Samples
     steps: list[list[int]]
-    layout: Layout
+    placement: Placement
     memory: MemoryPlan
     zero: dict[str, Any] | None
 
     @classmethod
-    def plan(cls, stage: str, config: Training, data: Prepared) -> "Job":
+    def make(cls, stage: str, config: TrainingConfig, data: Prepared) -> "TrainingPlan":
         arguments.check_trainer_keys(stage, config.trainer)
         if not config.dry_run:
             hardware.require_usable_gpus()
         tasks = data.training_tasks(config.num_tasks, config.seed)
         folder = model_folder(config.model.weights, with_weights=not config.dry_run)
-        architecture = AutoConfig.from_pretrained(layers(folder)[0]).get_text_config()
+        architecture = AutoConfig.from_pretrained(model_parts(folder)[0]).get_text_config()
         tokenizer = load_tokenizer(folder)
 
         limit = config.trainer["max_length"] or config.model.max_length
@@ -68,10 +70,12 @@ class Job:
         del validation.rows[config.validation_samples :]
         set_default_thinking(tokenizer, train.mostly_thinking)
 
-        layout, zero = _layout(config)
-        memory = plan_memory(architecture, layout, *_budget_and_capacity(config))
+        placement, zero = _placement(config)
+        memory = plan_memory(architecture, placement, *_available_and_capacity(config))
         steps = _steps(config, train)
-        return cls(stage, config, data, folder, architecture, tokenizer, train, validation, steps, layout, memory, zero)
+        return cls(
+            stage, config, data, folder, architecture, tokenizer, train, validation, steps, placement, memory, zero
+        )
 
     @cached_property
     def weights_hash(self) -> str:
@@ -79,8 +83,10 @@ class Job:
 
     @cached_property
     def largest_micro_batch(self) -> int:
-        """In tokens."""
-        length, ranks, limit = self.train.length, self.layout.ranks, self.layout.micro_batch_tokens
+        """The most tokens that one rank will hold at once."""
+        length = self.train.length
+        ranks = self.placement.ranks
+        limit = self.placement.micro_batch_tokens
         first = (deal([(row, row) for row in step], length, ranks, limit)[0][0] for step in self.steps)
         return max(padded_size(batch, length) for batch in first)
 
@@ -89,7 +95,7 @@ class Job:
         zero = copy.deepcopy(self.zero)
         if zero is not None and self.memory.keep_gathered:
             zero["zero_optimization"]["stage3_param_persistence_threshold"] = self.memory.parameters
-        if zero is not None and resume.needs_conversion(resume.latest(self.config.out), self.layout):
+        if zero is not None and resume.needs_conversion(resume.latest(self.config.out), self.placement):
             zero["checkpoint"] = {"load_universal": True}
         warmup = self.config.trainer["warmup_steps"]
         return arguments.trl_arguments(
@@ -99,7 +105,7 @@ class Job:
             max_steps=len(self.steps),
             # Rounded down: warm-up starts at a rate of 0, which would waste the first step of a short run.
             warmup_steps=int(warmup * len(self.steps) if warmup < 1 else warmup),
-            bf16=self.layout.bf16,
+            bf16=self.placement.bf16,
             eval_strategy="steps" if self.validation.rows else "no",
             save_total_limit=None,  # `resume.writing` prunes
             **stage_settings,
@@ -109,9 +115,9 @@ class Job:
         """Load the weights to start from, or those of the last whole checkpoint."""
         checkpoint = resume.latest(self.config.out)
         set_seed(self.config.seed)
-        layout = self.layout
-        folder = self.folder if layout.sharded else checkpoint or self.folder  # DeepSpeed restores its own shards
-        model = load_model(folder, layout.dtype, layout.lora, hardware.attention(layout.bf16))
+        placement = self.placement
+        folder = self.folder if placement.sharded else checkpoint or self.folder  # DeepSpeed restores its own shards
+        model = load_model(folder, placement.dtype, placement.lora, hardware.attention(placement.bf16))
         if self.config.fp8:
             speedups.use_fp8(model)
         if self.config.compile:
@@ -124,7 +130,7 @@ class Job:
     def origin(self) -> Provenance:
         """The provenance of the weights that the run starts from."""
         model = self.config.model
-        return Provenance.starting_from(self.folder, model.weights, model.export_name, self.layout.lora is not None)
+        return Provenance.starting_from(self.folder, model.weights, model.export_name, self.placement.lora is not None)
 
     def provenance(self, origin: Provenance, steps: int) -> Provenance:
         """The provenance of the weights after this many steps."""
@@ -136,7 +142,7 @@ class Job:
             "steps": steps,
             "batch_size": self.config.batch_size,
             "learning_rate": self.config.trainer["learning_rate"],
-            "lora": self.layout.lora is not None,
+            "lora": self.placement.lora is not None,
             "sources": self.data.summary["sources"],
         }
         return replace(origin.after(stage, tasks, self.data.held_out_among(tasks)), thinking=self.train.mostly_thinking)
@@ -166,10 +172,11 @@ class Job:
 
     def _require_disk(self) -> None:
         """Refuse a run whose checkpoints and model would fill the disk before it ends."""
-        out, settings = self.config.out, self.config.trainer
-        weights = self.memory.trained * (self.layout.dtype.itemsize if self.layout.sharded else 4)
+        out = self.config.out
+        settings = self.config.trainer
+        weights = self.memory.trained * (self.placement.dtype.itemsize if self.placement.sharded else 4)
         # Adam's two moments in fp32, and under ZeRO-3 the master weights.
-        checkpoint = weights + self.memory.trained * (12 if self.layout.sharded else 8)
+        checkpoint = weights + self.memory.trained * (12 if self.placement.sharded else 8)
         every = settings["save_steps"] if settings["save_steps"] >= 1 else settings["save_steps"] * len(self.steps)
         saves = (len(self.steps) - 1) // math.ceil(every) if every and settings.get("save_strategy") != "no" else 0
         kept = min(saves, settings["save_total_limit"] or saves)
@@ -184,7 +191,7 @@ class Job:
             )
 
 
-def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
+def _placement(config: TrainingConfig) -> tuple[Placement, dict[str, Any] | None]:
     zero = arguments.zero_config(config.zero)
     offload = zero["zero_optimization"].get("offload_optimizer", {}).get("device", "none") != "none"
     ranks = config.gpus if config.dry_run and config.gpus else hardware.world_size()
@@ -194,22 +201,25 @@ def _layout(config: Training) -> tuple[Layout, dict[str, Any] | None]:
     choices = (config.trainer["bf16"], config.model.bf16, for_gpus or hardware.has_fast_bf16())
     bf16 = next(choice for choice in choices if choice is not None)
     tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS["cuda" if for_gpus else hardware.device().type]
-    layout = Layout(ranks, sharded, offload, bf16, config.lora if config.peft else None, tokens, bf16 and not sharded)
-    return layout, zero if sharded else None
+    placement = Placement(
+        ranks, sharded, offload, bf16, config.lora if config.peft else None, tokens, bf16 and not sharded
+    )
+    return placement, zero if sharded else None
 
 
-def _budget_and_capacity(config: Training) -> tuple[float, float]:
+def _available_and_capacity(config: TrainingConfig) -> tuple[float, float]:
     planning_elsewhere = config.dry_run and config.gpus and hardware.device().type == "cpu"
-    if given := config.memory_gb or (planning_elsewhere and _H200_BUDGET_GB):
+    if given := config.memory_gb or (planning_elsewhere and _H200_AVAILABLE_GB):
         return given * hardware.GB, given * hardware.GB
     return hardware.memory_per_rank()
 
 
-def _steps(config: Training, train: Samples) -> list[list[int]]:
+def _steps(config: TrainingConfig, train: Samples) -> list[list[int]]:
     def length(row: int) -> int:
         return train.length((row, row))
 
-    settings, per_epoch = config.trainer, math.ceil(len(train.rows) / config.batch_size)
+    settings = config.trainer
+    per_epoch = math.ceil(len(train.rows) / config.batch_size)
     seed = None if settings.get("train_sampling_strategy") == "sequential" else config.seed
     batches = endless_batches(train.rows, config.batch_size, seed)
     if settings["max_steps"] > 0:

@@ -28,7 +28,7 @@ from typing import NoReturn
 
 import psutil
 
-from eft.paths import is_full
+from eft.machine import is_full
 from eft.sandbox import candidate
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Job, Outcome
@@ -72,7 +72,8 @@ def _supervise(job: Job, connection: socket.socket) -> Outcome:
     # As a subreaper we inherit the candidate's orphans, so they are counted and waited for.
     _LIBC.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     scratch = Path(tempfile.mkdtemp(prefix="eft-"))
-    (output_fd, output_end), (result_fd, result_end) = os.pipe(), os.pipe()
+    output_fd, output_end = os.pipe()
+    result_fd, result_end = os.pipe()
     if (pid := os.fork()) == 0:
         _run(job, scratch, output_end, result_end)
     for descriptor in job.channel:

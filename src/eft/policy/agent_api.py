@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from eft.policy.ledger import Refused
+from eft.policy.ledger import BadSubmission
 from eft.policy.workspace import Workspace
 
 _MAX_BODY_BYTES = 1 << 20
@@ -22,33 +22,37 @@ _RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
 
 
 def parse_cases(body: bytes, limit: int) -> list[int]:
-    """`env_instances` is a list of numbers, or text such as "0-3,7"."""
+    """The cases that a request's `env_instances` names: a list of numbers, or text such as "0-3,7"."""
     try:
         cases = json.loads(body)["env_instances"]
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise Refused('send JSON such as {"env_instances": [0, 1, 2]}') from None
+        raise BadSubmission('send JSON such as {"env_instances": [0, 1, 2]}') from None
     if isinstance(cases, str):
         matches = [_RANGE.fullmatch(part) for part in cases.split(",")]
         ranges = [range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0) for match in matches]
         if sum(map(len, ranges)) > limit:
-            raise Refused(f"that is more than the whole budget of {limit} episodes")
+            raise BadSubmission(f"that is more than the whole budget of {limit} episodes")
         cases = [case for each in ranges for case in each] if all(ranges) else None
     if not isinstance(cases, list) or any(type(case) is not int for case in cases):
-        raise Refused('env_instances must be a list of whole numbers, or text such as "0-3,7"')
+        raise BadSubmission('env_instances must be a list of whole numbers, or text such as "0-3,7"')
     return cases
 
 
-class Server(ThreadingHTTPServer):
+class AgentServer(ThreadingHTTPServer):
+    """Serves one workspace to its agent."""
+
     request_queue_size = 128
 
     def __init__(self, workspace: Workspace) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.workspace, self.token, self.loop = workspace, secrets.token_hex(16), asyncio.get_running_loop()
+        self.workspace = workspace
+        self.token = secrets.token_hex(16)
+        self.loop = asyncio.get_running_loop()
         self.failure: Exception | None = None  # of ours, such as a full disk
 
     @property
     def variables(self) -> dict[str, str]:
-        """Under the names that EvoPolicyGym's agents know. No proxy is to see the token."""
+        """The environment variables that tell an agent where to call, under the names that EvoPolicyGym uses."""
         address = f"http://127.0.0.1:{self.server_port}"
         urls = {f"{call.upper()}_URL": f"{address}/{call}?token={self.token}" for call in ("info", "task", "submit")}
         direct = ",".join(filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1"]))
@@ -57,8 +61,8 @@ class Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(workspace: Workspace) -> Iterator[Server]:
-    with Server(workspace) as server:
+def serving(workspace: Workspace) -> Iterator[AgentServer]:
+    with AgentServer(workspace) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield server
@@ -67,10 +71,11 @@ def serving(workspace: Workspace) -> Iterator[Server]:
 
 
 class _Handler(BaseHTTPRequestHandler):
-    server: Server
+    server: AgentServer
 
     def do_GET(self) -> None:
-        url, workspace = urlsplit(self.path), self.server.workspace
+        url = urlsplit(self.path)
+        workspace = self.server.workspace
         bearer = self.headers.get("Authorization", "").removeprefix("Bearer ")
         offered = [bearer, *parse_qs(url.query).get("token", [])]
         if not any(secrets.compare_digest(token.encode(), self.server.token.encode()) for token in offered):
@@ -90,10 +95,10 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             length = self.headers.get("Content-Length", "")
             if not re.fullmatch(r"[0-9]{1,9}", length) or int(length) > _MAX_BODY_BYTES:
-                raise Refused(f"send a Content-Length of at most {_MAX_BODY_BYTES}")
+                raise BadSubmission(f"send a Content-Length of at most {_MAX_BODY_BYTES}")
             cases = parse_cases(self.rfile.read(int(length)), workspace.ledger.budget)
             answer = asyncio.run_coroutine_threadsafe(workspace.submit(cases), self.server.loop).result()
-        except Refused as error:
+        except BadSubmission as error:
             self._refuse(HTTPStatus.BAD_REQUEST, str(error))
         except CancelledError:
             self._refuse(HTTPStatus.SERVICE_UNAVAILABLE, "the run has stopped")

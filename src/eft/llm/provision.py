@@ -7,10 +7,10 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eft.config import Searching, TestTimeRL
+from eft.config import SearchConfig, TestTimeRL
 from eft.llm import vllm
+from eft.machine import gpu_count
 from eft.models.checkpoints import ADAPTER_CONFIG, TINY, locate
-from eft.paths import gpu_count
 from eft.terminal import say
 
 if TYPE_CHECKING:
@@ -21,9 +21,13 @@ _MAX_SEQUENCES = 256
 
 @asynccontextmanager
 async def open_server(
-    config: Searching | TestTimeRL, weights: str | None, log: Path, options: Sequence[str], variables: Mapping[str, str]
+    config: SearchConfig | TestTimeRL,
+    weights: str | None,
+    log: Path,
+    options: Sequence[str],
+    variables: Mapping[str, str],
 ) -> AsyncIterator["Connection | None"]:
-    """`log`, `options` and `variables` are for a vLLM of our own."""
+    """Connect to the server that the config asks for. `log`, `options` and `variables` are for a vLLM of our own."""
     endpoint = config.endpoint
     key = os.environ.get(endpoint.key_env, "")
     check_alive = None

@@ -6,17 +6,19 @@ from typing import Any
 
 from eft.config import Settings
 from eft.errors import UserError
-from eft.hub import download
+from eft.models.hub import download
 
 
-class Data(Settings):
+class OutsideData(Settings):
+    """Where a family's data comes from, and which of its files a task needs."""
+
     key: str  # under task_data
     about: str
     patterns: list[str]  # each must match, at any depth; {name} takes the task's parameters
     hub: str | None = None
 
     def lacks(self, folders: Mapping[str, Path | None], params: Mapping[str, Any]) -> str | None:
-        """Without downloading. Data that the hub has is not lacking."""
+        """What is missing for a task to run, found without downloading. Data that the hub has is not missing."""
         folder = folders.get(self.key)
         if folder is None:
             return None if self.hub else f"{self.about}: set task_data.{self.key}=FOLDER"

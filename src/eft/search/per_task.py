@@ -1,22 +1,24 @@
 """A search's settings as they apply to a task: the kind of edit, the prompt templates and the chooser."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from eft.config import Search
+from eft.config import SearchSettings
 from eft.errors import UserError
 from eft.identity import digest_files
 from eft.prompts import digest_templates
 from eft.search.parents import own_file
+from eft.search.prompt_templates import read_fragments, read_templates, refuse_unused
 from eft.tasks.task import Task
 
 _SHORT = Path(__file__).parent / "templates" / "short"
 
 
-def edit_mode(settings: Search, task: Task) -> str:
+def edit_mode(settings: SearchSettings, task: Task) -> str:
     return settings.mode or task.mode
 
 
-def template_folder(settings: Search, task: Task) -> Path | None:
+def template_folder(settings: SearchSettings, task: Task) -> Path | None:
     """The templates that replace some of OpenEvolve's, if any."""
     if settings.templates is None:
         return task.templates
@@ -25,10 +27,19 @@ def template_folder(settings: Search, task: Task) -> Path | None:
     folder = Path(settings.templates).expanduser()
     if not any(folder.glob("*.txt")):
         raise UserError(f"search.templates={folder} is not openevolve, short, or a folder of *.txt templates")
+    refuse_unused(folder)
     return folder
 
 
-def describe_templates(settings: Search, task: Task) -> str:
+def check_templates(settings: SearchSettings, tasks: Sequence[Task]) -> None:
+    """Raise now if a template that these tasks would use is faulty."""
+    for folder in {template_folder(settings, task) for task in tasks}:
+        if folder:
+            read_templates(folder)
+            read_fragments(folder)
+
+
+def describe_templates(settings: SearchSettings, task: Task) -> str:
     """The templates by their content, and by name too where they are ours."""
     folder = template_folder(settings, task)
     if folder is None:
@@ -36,7 +47,7 @@ def describe_templates(settings: Search, task: Task) -> str:
     return f"{'short' if folder == _SHORT else 'custom'} {digest_templates(folder)[:8]}"
 
 
-def describe_chooser(settings: Search) -> str:
+def describe_chooser(settings: SearchSettings) -> str:
     """The way to choose parents: by its name if it is ours, and else by its content."""
     path = own_file(settings)
     return f"custom {digest_files([path])[:8]}" if path else settings.choose

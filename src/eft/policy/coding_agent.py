@@ -11,20 +11,20 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from eft.config import PolicySearching
+from eft.config import PolicyConfig
 from eft.errors import UserError
+from eft.policy.agent_api import serving
 from eft.policy.ledger import Ledger
-from eft.policy.server import serving
 from eft.policy.workspace import Workspace
-from eft.processes import supervised
 from eft.runs import read_manifest
+from eft.sandbox.supervised import supervised
 
 _POLL_SECONDS = 0.05
 _GRACE_SECONDS = 10  # to read its last answer and exit
 
 
 def parse_command(text: str) -> list[str]:
-    """It runs in the workspace, so words that name files here are made absolute."""
+    """Split the agent's command into words. It runs in the workspace, so paths of files here are made absolute."""
     try:
         program, *words = shlex.split(text)
     except ValueError as error:
@@ -35,8 +35,11 @@ def parse_command(text: str) -> list[str]:
     return [str(Path(found).absolute()), *paths]
 
 
-async def run_agent(ledger: Ledger, command: list[str], config: PolicySearching) -> None:
-    """An agent that fails is started again by the same command. One that ends well has had its turn."""
+async def run_agent(ledger: Ledger, command: list[str], config: PolicyConfig) -> None:
+    """Run the agent in its workspace.
+
+    One that fails is started again by the same command; one that exits well is not.
+    """
     closed = ledger.folder / "closed"
     log = ledger.folder / "agent.log"
     workspace = Workspace(ledger)

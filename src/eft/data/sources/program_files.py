@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import AliasChoices, Field
 
-from eft.data.logs import MAX_RECORD_BYTES, Log, Message, Row, as_reply, blaming, json_document
+from eft.data.logs import MAX_RECORD_BYTES, Log, LoggedReply, Row, as_reply, blaming, json_document
 from eft.records import Transition
 
 _JUDGE_TEMPLATE = "evaluation"  # OpenEvolve logs its model-graded feedback beside the mutation
@@ -18,10 +18,10 @@ _INCOMPLETE = (
 )
 
 
-class _Prompt(Row):
+class _SavedExchange(Row):
     system: str | None = None
     user: str | None = None
-    responses: list[str | Message | None] = Field(default_factory=list)
+    responses: list[str | LoggedReply | None] = Field(default_factory=list)
 
 
 class _Metadata(Row):
@@ -29,7 +29,7 @@ class _Metadata(Row):
     migrant: bool = False
 
 
-class _Program(Row):
+class _ProgramFile(Row):
     id: str
     code: str = Field(validation_alias=AliasChoices("code", "solution"))
     solution: str | None = None  # SkyDiscover's name for the code
@@ -37,7 +37,7 @@ class _Program(Row):
     iteration_found: int | None = None
     metrics: dict[str, Any] | None = None
     metadata: _Metadata | None = None
-    prompts: dict[str, _Prompt] | None = None
+    prompts: dict[str, _SavedExchange] | None = None
 
 
 def recognise(path: Path, head: bytes) -> Path | None:
@@ -87,6 +87,6 @@ def read(log: Log) -> Iterator[Transition]:
         log.warnings.append(_INCOMPLETE)
 
 
-def _load(path: Path) -> _Program:
+def _load(path: Path) -> _ProgramFile:
     with blaming(path):
-        return _Program.model_validate(json_document(path, MAX_RECORD_BYTES))
+        return _ProgramFile.model_validate(json_document(path, MAX_RECORD_BYTES))

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from eft.errors import UserError
+from eft.machine import usable_cores
 from eft.models import hardware
 from eft.models.hardware import GB
 from eft.models.memory import head_size, layer_types
-from eft.paths import usable_cores
 from eft.terminal import say, show_table
-from eft.training.job import Job
+from eft.training.plan import TrainingPlan
 from eft.training.samples import Pair, Samples
 
 _ASSUMED_MFU = 0.35
@@ -26,32 +26,37 @@ def forward_flops(architecture: Any, parameters: int, samples: Samples, pairs: I
     return float(sum(2 * (body * tokens + head * reply + attention * tokens**2) for tokens, reply in lengths))
 
 
-def announce(job: Job) -> None:
+def announce(plan: TrainingPlan) -> None:
     """Print the plan. Outside a dry run, refuse a job that cannot fit."""
-    config, train, memory, layout = job.config, job.train, job.memory, job.layout
-    pairs = [(row, row) for step in job.steps for row in step]
-    recompute = memory.layers_to_recompute(job.largest_micro_batch, config.recompute)
-    needed = memory.needed(job.largest_micro_batch, recompute)
+    config = plan.config
+    train = plan.train
+    memory = plan.memory
+    placement = plan.placement
+    pairs = [(row, row) for step in plan.steps for row in step]
+    recompute = memory.layers_to_recompute(plan.largest_micro_batch, config.recompute)
+    needed = memory.needed(plan.largest_micro_batch, recompute)
     dropped = ", ".join(f"{count} {reason}" for reason, count in train.dropped.items())
-    sharding = "ZeRO-3" + " with offload" * layout.offload if layout.sharded else "not sharded"
+    sharding = "not sharded"
+    if placement.sharded:
+        sharding = "ZeRO-3 with offload" if placement.offload else "ZeRO-3"
     rows = [
-        ("samples", f"{len(train.rows)} kept; dropped: {dropped}; {len(job.validation.rows)} for validation"),
+        ("samples", f"{len(train.rows)} kept; dropped: {dropped}; {len(plan.validation.rows)} for validation"),
         ("tokens", f"{sum(map(train.length, pairs)):,}, of which {sum(map(train.reply_length, pairs)):,} in replies"),
-        ("steps", f"{len(job.steps)}, of {config.batch_size} samples"),
-        ("ranks", f"{layout.ranks}, {sharding}, {'bf16' if layout.bf16 else 'fp32'}"),
+        ("steps", f"{len(plan.steps)}, of {config.batch_size} samples"),
+        ("ranks", f"{placement.ranks}, {sharding}, {'bf16' if placement.bf16 else 'fp32'}"),
         (
             "memory per rank",
-            f"about {needed / GB:.1f} GB of {memory.budget / GB:.1f} GB, at {job.largest_micro_batch:,} tokens",
+            f"about {needed / GB:.1f} GB of {memory.available / GB:.1f} GB, at {plan.largest_micro_batch:,} tokens",
         ),
         ("recomputed", f"{recompute} of {len(memory.kept)} layers at that length"),
     ]
     if config.dry_run:
-        rows.append(("time", _time(job, pairs)))
-    show_table([job.stage.upper(), config.model.weights], rows)
-    say(hardware.describe_kernels("linear_attention" in layer_types(job.architecture)))
-    if needed > memory.budget:
+        rows.append(("time", _time(plan, pairs)))
+    show_table([plan.stage.upper(), config.model.weights], rows)
+    say(hardware.describe_kernels("linear_attention" in layer_types(plan.architecture)))
+    if needed > memory.available:
         advice = (
-            f"this needs about {needed / GB:.1f} GB per rank and the budget is {memory.budget / GB:.1f} GB; use "
+            f"this needs about {needed / GB:.1f} GB per rank and the budget is {memory.available / GB:.1f} GB; use "
             "more GPUs, zero=zero3_offload, peft=lora or a lower model.max_length, or raise memory_gb="
         )
         if not config.dry_run:
@@ -59,14 +64,14 @@ def announce(job: Job) -> None:
         say(f"It will not fit: {advice}.")
 
 
-def _time(job: Job, pairs: list[Pair]) -> str:
+def _time(plan: TrainingPlan, pairs: list[Pair]) -> str:
     # KTO adds the reference's forward pass, and two passes over the KL pairs.
-    kl_share = min(getattr(job.config, "kl_pairs", 0) / job.config.batch_size, 1)
-    passes = (2 if job.layout.lora else 3) + (1 + 2 * kl_share if job.stage == "kto" else 0)
-    flops = passes * forward_flops(job.architecture, job.memory.parameters, job.train, pairs)
-    if peak := hardware.peak_flops() or (job.config.gpus and hardware.peak_flops("H200")):
+    kl_share = min(getattr(plan.config, "kl_pairs", 0) / plan.config.batch_size, 1)
+    passes = (2 if plan.placement.lora else 3) + (1 + 2 * kl_share if plan.stage == "kto" else 0)
+    flops = passes * forward_flops(plan.architecture, plan.memory.parameters, plan.train, pairs)
+    if peak := hardware.peak_flops() or (plan.config.gpus and hardware.peak_flops("H200")):
         gpu = "this GPU" if hardware.peak_flops() else "an H200"
-        hours = flops / (_ASSUMED_MFU * peak * job.layout.ranks) / 3600
+        hours = flops / (_ASSUMED_MFU * peak * plan.placement.ranks) / 3600
         return f"about {_duration(hours)} (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
     hours = flops / (_ASSUMED_CPU_FLOPS * usable_cores()) / 3600
     return f"about {_duration(hours)} on the CPU (a rough estimate); set gpus=8 to plan for 8×H200"

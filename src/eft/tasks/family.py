@@ -23,13 +23,15 @@ from eft.sandbox.candidate import describe
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Invalid
 from eft.tasks import cpp
-from eft.tasks.data import Data
-from eft.tasks.files import scoring_files
+from eft.tasks.outside_data import OutsideData
 from eft.tasks.task import SUFFIXES, Evaluation, Task, signed_score
 from eft.tasks.upstream import Upstream
+from eft.tasks.versioning import scoring_files
 
 
 class Variant(Settings):
+    """One task of a family, as task.yaml gives it."""
+
     params: dict[str, Any] = Field(default_factory=dict)
     best_human: float | None = None
     best_known: float | None = None
@@ -37,6 +39,8 @@ class Variant(Settings):
 
 
 class Family(Settings):
+    """A folder of tasks that share a statement, a starting program and a verifier."""
+
     folder: Path
     domain: str
     statement: str
@@ -47,7 +51,7 @@ class Family(Settings):
     signed: bool = False  # its values may be 0 or negative
     timed: bool = False  # its score depends on speed, so it runs alone
     ships: tuple[str, ...] = ()  # files of this folder that go beside the program
-    data: Data | None = None
+    data: OutsideData | None = None
     tasks: dict[str, Variant]
 
     @classmethod
@@ -66,9 +70,13 @@ class Family(Settings):
         return self.data.lacks(folders, self.tasks[name].params) if self.data else None
 
     def task(self, name: str, variant: Variant, files: Sequence[Path] = (), upstream: Upstream | None = None) -> Task:
-        """`files` are the task's data. `upstream` replaces the statement and the starting program."""
+        """Build a variant's task.
+
+        `files` are its data, and `upstream` replaces the statement and the starting program.
+        """
         if upstream:
-            statement, program = upstream.statement, upstream.program
+            statement = upstream.statement
+            program = upstream.program
         else:
             source = self.folder / f"program{SUFFIXES[self.language]}.jinja"
             statement = self._fill("the statement in task.yaml", self.statement, variant, files)
@@ -154,7 +162,8 @@ class _Scorer:
             return self.verifier[function](**self.params)
 
     async def evaluate(self, code: str, sandbox: Sandbox) -> Evaluation:
-        family, verifier = self.family, self.verifier
+        family = self.family
+        verifier = self.verifier
         files = self.beside_program | {f"program{SUFFIXES[family.language]}": code}
         outcome = await sandbox.call(files, family.entry, family.timeout, self.arguments, self.judge, family.timed)
         if outcome.error is not None:
@@ -169,7 +178,8 @@ class _Scorer:
         return Evaluation.valid(value, self._score(value), drawing)
 
     def _score(self, value: float) -> float:
-        ratio, maximize = value / self.variant.reference, self.family.direction == "maximize"
+        ratio = value / self.variant.reference
+        maximize = self.family.direction == "maximize"
         if self.family.signed:
             return signed_score(ratio if maximize else -ratio)
         if math.isfinite(ratio) and (ratio < 0 or (ratio == 0 and not maximize)):
