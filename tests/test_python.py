@@ -92,6 +92,7 @@ def test_an_interrupt_in_a_notebook_stops_the_search_and_it_resumes(server, tmp_
             eft.run("eval", **settings)
 
     server.answer = interrupt_at_the_fourth
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
     loop = asyncio.new_event_loop()  # as a notebook's, it leaves SIGINT alone
     loop.run_until_complete(cell())
     loop.close()

@@ -11,6 +11,7 @@ from eft.cli import run_stage
 from eft.config import TrainingConfig, UserPath
 from eft.data.prepared import Prepared
 from eft.errors import UserError
+from eft.models import claim_device
 from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.terminal import say
 from eft.training.preflight import check_training, is_trained
@@ -43,6 +44,7 @@ def main(config: Config) -> None:
 
 
 def train(config: Config, data: Prepared) -> None:
+    claim_device()
     # These take seconds to import, so a mistake in the config is reported first.
     from eft.training.forecast import announce
     from eft.training.kto import KTOLoss, kto_arguments

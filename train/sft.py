@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from eft.cli import run_stage
 from eft.config import TrainingConfig
 from eft.data.prepared import Prepared
+from eft.models import claim_device
 from eft.runs import Upcoming
 from eft.terminal import say
 from eft.training.preflight import check_training, is_trained
@@ -33,6 +34,7 @@ def main(config: TrainingConfig) -> None:
 
 
 def train(config: TrainingConfig, data: Prepared) -> None:
+    claim_device()
     # These take seconds to import, so a mistake in the config is reported first.
     from trl import SFTConfig
 

@@ -8,6 +8,7 @@ from functools import partial
 from eft.cli import run_stage
 from eft.cli.search_stages import check_search, plan_search
 from eft.config import TestTimeRL
+from eft.models import claim_device
 from eft.runs import Upcoming, read_manifest
 from eft.search.cost import estimate
 from eft.search.event_loop import run_to_the_end
@@ -23,6 +24,7 @@ def main(config: TestTimeRL) -> None:
         return
     finished = (read_manifest(config.out) or {}).get("finished")
 
+    claim_device()
     # This takes seconds to import, so a mistake above is reported first.
     from eft.rl.ttrl import discover, join_ranks
 

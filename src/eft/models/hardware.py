@@ -1,6 +1,5 @@
 """The processes, devices and kernels of this job."""
 
-import logging
 import os
 import resource
 import warnings
@@ -12,7 +11,7 @@ import torch.distributed as dist
 
 from eft.errors import UserError, first_line
 from eft.machine import gpu_count
-from eft.models import internals
+from eft.models import claim_device, internals
 
 GB = 2**30
 INSTALL_KERNELS = 'pip install wheel hatchling editables && pip install --no-build-isolation -e ".[kernels]"'
@@ -28,14 +27,7 @@ _PEAK_BF16_FLOPS = {
     "A100": 312e12,
 }  # dense; NVIDIA's data sheets
 
-if torch.cuda.is_available():
-    torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))  # else every rank would also open GPU 0
-else:
-    os.environ.setdefault("DS_ACCELERATOR", "cpu")  # DeepSpeed reads it on import, and TRL imports DeepSpeed
-
-# Where torchao is installed, transformers imports it, and it warns of kernels that we do not use.
-for _logger in ("torchao", "torch.utils._pytree"):
-    logging.getLogger(_logger).setLevel(logging.ERROR)
+claim_device()  # for the stages that run in one process, and so do not call it themselves
 
 
 def world_size() -> int:

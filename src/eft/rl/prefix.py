@@ -61,6 +61,7 @@ class _DeltaNet(LinearAttentionLayer):
             self.after["recurrent"] = state
         return state
 
+    @override
     def get_seq_length(self) -> int:
         return self._length
 

@@ -6,6 +6,7 @@ from eft.config import TrainingConfig
 from eft.data.prepared import Prepared
 from eft.identity import Identity, digest, digest_files
 from eft.migration import weights_hash
+from eft.models import claim_device
 from eft.models.checkpoints import TINY, hash_model, locate, model_parts
 from eft.runs import NOTHING_UPCOMING, Upcoming, is_finished, read_manifest
 
@@ -46,6 +47,7 @@ def check_training(stage: str, config: TrainingConfig, upcoming: Upcoming) -> bo
     if finished and not upcoming.includes(config.data, config.model.weights):
         return True
 
+    claim_device()
     from eft.training.arguments import check_arguments
 
     check_arguments(stage, config)
