@@ -4,7 +4,7 @@ import pytest
 
 from eft.errors import UserError
 from tests.helpers import read, run
-from tests.stand_in import mutate
+from tests.stand_in import Raw, mutate
 from tests.training_helpers import tiny
 
 SEARCH = ["tasks=[tammes_14,step_sizes_4]", "search=short", "seeds=2", "iterations=4"]
@@ -41,6 +41,17 @@ def test_unequal_terms_get_no_verdict_unless_they_are_what_is_compared(server, t
     assert values in given["verdict"]
     with pytest.raises(UserError, match="not one of the terms"):
         compare(tmp_path, "compare=colour")
+
+
+@pytest.mark.parametrize(("cut_after", "differences"), [(30, 1), (48, 0)])
+def test_a_smaller_context_is_a_difference_once_it_cuts_a_reply(server, tmp_path, cut_after, differences):
+    usage = {"prompt_tokens": 226, "completion_tokens": cut_after}
+    choice = {"message": {"content": "<<<<<<< SEARCH"}, "finish_reason": "length"}
+    server.answer = lambda body: Raw({"choices": [choice], "usage": usage})
+    for out, context in (("a", 226 + cut_after), ("b", 8192)):
+        server.pages["/v1/models"] = {"data": [{"id": "stand-in", "max_model_len": context}]}
+        run("eval", *SEARCH, *server.overrides, "max_new_tokens=48", f"out={tmp_path / out}")
+    assert len(compare(tmp_path)["differences"]) == differences
 
 
 def test_a_server_that_thinks_unasked_is_recorded_as_thinking(server, tmp_path):

@@ -68,6 +68,18 @@ def test_sharded_training_gives_the_weights_of_one_process(small_data, tmp_path,
         assert (two["model.embed_tokens.weight"] - weights(model)["model.embed_tokens.weight"]).abs().max() > 1e-3
 
 
+def test_a_sharded_adapter_with_every_layer_recomputed_is_that_of_one_process(small_data, tmp_path):
+    settings = ["peft=lora", *SGD, "trainer.learning_rate=0.1"]
+    run("sft", *tiny(small_data, tmp_path / "start", *settings, steps=1))  # a new adapter is drawn at random
+    settings.append(f"model.path={tmp_path / 'start/model'}")
+    run("sft", *tiny(small_data, tmp_path / "one", *settings, "recompute=none"))
+    two_ranks(OBSERVED, "as-9b", "sft", *tiny(small_data, tmp_path / "two", *settings, "recompute=all"))
+    one, two = (weights(tmp_path / out / "model") for out in ("one", "two"))
+    torch.testing.assert_close(two, one, atol=1e-5, rtol=0)
+    start = weights(tmp_path / "start/model")
+    assert max((two[name] - start[name]).abs().max() for name in two) > 1e-3
+
+
 @pytest.fixture(scope="module")
 def alone(small_data, tmp_path_factory):
     """Four steps in one process. The third has a single sample, so under ZeRO-3 one rank has none."""

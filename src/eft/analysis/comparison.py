@@ -64,6 +64,8 @@ def _warnings(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> list[str]:
         refused = {task: sum(search.refused for search in run.searches(task)) for task in tasks}
         if counts := [f"{count} on {task}" for task, count in refused.items() if count]:
             warnings.append(f"Prompts that {run.label} never got to answer count as invalid: {', '.join(counts)}.")
+        if cut := sum(search.out_of_context for task in tasks for search in run.searches(task)):
+            warnings.append(f"The context cut off {cut} replies of {run.label} early, and they count as invalid.")
     if foreign := [task for task in tasks if runs[0].tasks[task].third_party]:
         warnings.append(f"A third party's evaluator scored {', '.join(foreign)}; we did not verify those values.")
     return warnings

@@ -56,7 +56,7 @@ def common_tasks(runs: Sequence[FinishedRun], compared: Sequence[str]) -> list[s
 def differences(base: FinishedRun, other: FinishedRun, compared: Sequence[str]) -> list[Difference]:
     """A term that only one of them has, as a script has no temperature, is no difference."""
     terms = [term for term in base.terms if term in other.terms and base.terms[term] != other.terms[term]]
-    context_was_felt = any(search.refused for run in (base, other) for search in run.results)
+    context_was_felt = any(search.refused or search.out_of_context for run in (base, other) for search in run.results)
     if "context" in terms and not context_was_felt:
         terms.remove("context")
     return [Difference(term, base.terms[term], other.terms[term], is_under(term, compared)) for term in terms]

@@ -60,7 +60,7 @@ class LearningSearch:
         settings = self.config.puct_search
         self.attempts = Attempts(self.task, settings, self.seed)
         self.folder = self.config.out / self.attempts.run
-        self.tally = Tally(self.task, self.seed, self.initial)
+        self.tally = Tally(self.task, self.seed, self.initial, self.config.max_new_tokens)
         self.measurer = Measurer(self.task, self.initial, self.sandbox)
         self.mean_rewards: list[float] = []  # by step
         self._population = Population(self.task, self.initial, settings, self.seed, self.attempts)

@@ -34,7 +34,7 @@ class SearchLoop:
         self._attempts = Attempts(task, config.search, seed)
         self.journal = Journal(config.out / self._attempts.run)
         self._population = Population(task, initial, config.search, seed, self._attempts)
-        self.tally = Tally(task, seed, initial)
+        self.tally = Tally(task, seed, initial, config.max_new_tokens)
 
     def continues(self, iteration: int) -> bool:
         return iteration <= self.config.iterations

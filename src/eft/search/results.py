@@ -65,6 +65,7 @@ class SearchResult:
     # From a search whose children a mutator wrote.
     outcomes: AttemptCounts | None = None
     refused: int = 0  # the invalid attempts whose prompt the model never got to answer
+    out_of_context: int = 0  # those whose reply the context cut off before max_new_tokens
     prompt_tokens: int = 0
     completion_tokens: int = 0
     lineage: list[int] = field(default_factory=list)  # the attempts that led to the best program

@@ -15,12 +15,14 @@ from eft.tasks.task import SUFFIXES, Evaluation, Task
 class Tally:
     """Counts a search's transitions as they come, and keeps its best program."""
 
-    def __init__(self, task: Task, seed: int, initial: Evaluation) -> None:
+    def __init__(self, task: Task, seed: int, initial: Evaluation, max_new_tokens: int) -> None:
         self.best = initial
         self.refusals: list[str] = []  # the reason for each prompt that went unanswered
         self._task = task
         self._seed = seed
         self._initial = initial
+        self._max_new_tokens = max_new_tokens
+        self._out_of_context = 0
         self._start_values: list[float] | None = None
         self._best_code = task.program
         self._best_id = ""
@@ -47,11 +49,14 @@ class Tally:
             self._best_id = transition.id
         if parent is not None and child is not None and self._task.language == "python":
             self._history.add(self._shape(parent), self._shape(child), outcome == "imp")
-        if transition.reply.refused:
+        reply = transition.reply
+        if reply.refused:
             self.refusals.append(transition.error or "")
+        if reply.finish_reason == "length" and 0 < (reply.completion_tokens or 0) < self._max_new_tokens:
+            self._out_of_context += 1
         self._outcomes[outcome] += 1
-        self._prompt_tokens += transition.reply.prompt_tokens or 0
-        self._completion_tokens += transition.reply.completion_tokens or 0
+        self._prompt_tokens += reply.prompt_tokens or 0
+        self._completion_tokens += reply.completion_tokens or 0
         self._curve.append(self.best.value)
         self._parents[transition.id] = transition.parent_id or ""
 
@@ -95,6 +100,7 @@ class Tally:
             start_values=self._start_values,
             outcomes=AttemptCounts(**self._outcomes),
             refused=len(self.refusals),
+            out_of_context=self._out_of_context,
             prompt_tokens=self._prompt_tokens,
             completion_tokens=self._completion_tokens,
             lineage=self.lineage(self._best_id),
