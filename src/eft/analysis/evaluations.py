@@ -13,12 +13,11 @@ from eft.errors import UserError
 from eft.models.checkpoints import ModelDescription
 from eft.runs import read_manifest
 from eft.search.journal import TRANSITIONS
-from eft.search.results import ResultsFile, SearchResult
+from eft.search.results import SEARCHING_STAGES, ResultsFile, SearchResult
 from eft.search.terms import Terms, read_terms
 from eft.tasks.task import Evaluation, TaskDescription
 from eft.terminal import printable
 
-_SEARCHING_STAGES = ("eval", "collect", "ttrl", "policy")
 _MAX_DIFF_LINES = 200
 
 
@@ -87,7 +86,7 @@ def load_run(folder: Path, label: str) -> FinishedRun:
     if not folder.exists():
         raise UserError(f"{folder} does not exist")
     manifest = read_manifest(folder)
-    if manifest is None or manifest["stage"] not in _SEARCHING_STAGES:
+    if manifest is None or manifest["stage"] not in SEARCHING_STAGES:
         raise UserError(f"{folder} is not the output of `eft eval`, `eft policy` or `eft ttrl`")
     if not manifest["finished"]:
         raise UserError(f"{folder} is unfinished; run its `eft {manifest['stage']}` command again")

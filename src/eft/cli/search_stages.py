@@ -22,7 +22,7 @@ from eft.sandbox.client import Sandbox
 from eft.search.cost import estimate
 from eft.search.event_loop import run_to_the_end
 from eft.search.per_task import check_templates
-from eft.search.results import ResultsFile
+from eft.search.results import SEARCHING_STAGES, ResultsFile
 from eft.search.runner import SearchPlan, require_valid_starts, search_all
 from eft.search.terms import read_terms
 from eft.tasks.suites import resolve, resolve_one
@@ -77,7 +77,7 @@ def _thinking_mode_of(folder: Path) -> bool:
         from eft.data.prepared import Prepared  # it imports Arrow
 
         return Prepared.open(folder).mostly_thinking()
-    if manifest.get("stage") in ("eval", "collect", "policy", "ttrl") and manifest["finished"]:
+    if manifest.get("stage") in SEARCHING_STAGES and manifest["finished"]:
         return bool(read_terms(folder).get("thinking"))
     raise UserError(f"thinking_like={folder} is not a checkpoint of ours, prepared data or a finished evaluation")
 

@@ -14,6 +14,7 @@ from eft.runs import FORMAT, read_json, write_json
 from eft.tasks.task import TaskDescription
 
 RESULTS = "results.json"
+SEARCHING_STAGES = ("eval", "collect", "ttrl", "policy")  # the stages that write it
 
 
 @dataclass(frozen=True)
