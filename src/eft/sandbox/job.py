@@ -1,7 +1,7 @@
 """The two records that cross the sandbox's boundary. Jobs go in as pickles; only JSON comes out."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,16 @@ ADAPTER = "adapter.py"
 
 class Invalid(Exception):
     """The answer breaks the task's rules. The message goes back to the model."""
+
+
+@dataclass(frozen=True)
+class Access:
+    """What one task's programs may use, beyond what every confined program may."""
+
+    readable: tuple[Path, ...] = ()  # files and folders
+    environment: Mapping[str, str] = field(default_factory=dict)  # variables to set
+    python: Path | None = None  # the interpreter, if not this one
+    gpu: bool = False  # the task needs one; it gets it only if the user has allowed that
 
 
 @dataclass(frozen=True)
