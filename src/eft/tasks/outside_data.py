@@ -1,42 +1,129 @@
-"""Other people's data that a task needs. We load it from the user's folder or the hub, and never ship it."""
+"""Other people's data that a task needs. We load it from the user's folder or the cache, and never ship it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from eft.config import Settings
 from eft.errors import UserError
-from eft.models.hub import download
+from eft.identity import digest
+from eft.machine import cache_dir
+from eft.models import hub
+from eft.runs import write_text
+from eft.tasks.downloads import HubFiles, cached_folder, download_parts, missing_parts, pinned
+from eft.tasks.installed import galapagos_folder
+
+Folders = Mapping[str, Path | None]  # the user's task_data
+Params = Mapping[str, Any]
 
 
 class OutsideData(Settings):
     """Where a family's data comes from, and which of its files a task needs."""
 
-    key: str  # under task_data
+    key: str  # under task_data, and in downloads.yaml if it has a pinned source
     about: str
     patterns: list[str]  # each must match, at any depth; {name} takes the task's parameters
-    hub: str | None = None
+    hub: str | None = None  # a data set that is downloaded on first use
+    packaged: str | None = None  # a task folder of open-galapagos that has the data
 
-    def lacks(self, folders: Mapping[str, Path | None], params: Mapping[str, Any]) -> str | None:
-        """What is missing for a task to run, found without downloading. Data that the hub has is not missing."""
-        folder = folders.get(self.key)
-        if folder is None:
-            return None if self.hub else f"{self.about}: set task_data.{self.key}=FOLDER"
-        missing = [pattern for pattern, found in self._find(folder, params).items() if not found]
-        return f"{missing[0]} under {folder}" if missing else None
+    def lacks(self, folders: Folders, params: Params) -> str | None:
+        """What is missing for a task to run, found without downloading. Data that `hub` has is not missing."""
+        if folder := self._local_folder(folders, params):
+            return _first_missing(self._find(folder, params), folder)
+        if self.hub:
+            return None
+        downloading = "run `eft tasks download=true` with these tasks, or " if self._is_pinned else ""
+        return f"{self.about}: {downloading}set task_data.{self.key}=FOLDER"
 
-    def files(self, folders: Mapping[str, Path | None], params: Mapping[str, Any]) -> list[Path]:
-        folder = folders.get(self.key)
-        if folder is None and self.hub:
-            try:
-                folder = download(self.hub, "dataset", [f"*{pattern}" for pattern in self.patterns])
-            except UserError as error:
-                raise UserError(f"{self.about}: set task_data.{self.key}=FOLDER, since {error}") from None
-        if lack := self.lacks({self.key: folder}, params):
+    def to_download(self, folders: Folders, params: Params) -> bool:
+        """Whether the data is not on this machine yet, and `download` would get it."""
+        return self._is_pinned and self._local_folder(folders, params) is None
+
+    def files(self, folders: Folders, params: Params) -> list[Path]:
+        folder = self._local_folder(folders, params) or self._download_on_first_use(params)
+        found = self._find(folder, params)
+        if lack := _first_missing(found, folder):
             raise UserError(lack)
-        assert folder is not None
-        return [path for found in self._find(folder, params).values() for path in found]
+        return [path for paths in found.values() for path in paths]
 
-    def _find(self, folder: Path, params: Mapping[str, Any]) -> dict[str, list[Path]]:
-        patterns = (pattern.format_map(params) for pattern in self.patterns)
+    @property
+    def _is_pinned(self) -> bool:
+        source = pinned().get(self.key)
+        return source is not None and (self.hub is None or (isinstance(source, HubFiles) and source.hub == self.hub))
+
+    def _local_folder(self, folders: Folders, params: Params) -> Path | None:
+        if own := folders.get(self.key):
+            return own
+        if self.packaged:
+            return galapagos_folder() / self.packaged
+        if self._is_pinned and not missing_parts(self.key, params):
+            return cached_folder(self.key)
+        return None
+
+    def _download_on_first_use(self, params: Params) -> Path:
+        if not self.hub:
+            raise UserError(self.lacks({}, params))
+        try:
+            if not self._is_pinned:
+                return hub.download(self.hub, "dataset", [f"*{pattern}" for pattern in self.patterns])
+            download_parts(self.key, missing_parts(self.key, params))
+        except UserError as error:
+            raise UserError(f"{self.about}: set task_data.{self.key}=FOLDER, since {error}") from None
+        return cached_folder(self.key)
+
+    def _find(self, folder: Path, params: Params) -> dict[str, list[Path]]:
+        """The files that match each pattern.
+
+        Searching a whole checkout for each of hundreds of tasks takes minutes, so first look where the source has them.
+        """
+        patterns = [pattern.format_map(params) for pattern in self.patterns]
+        layout = Path(pinned()[self.key].under).parts if self._is_pinned else ()
+        if layout:
+            for depth in range(len(layout) + 1):
+                place = folder.joinpath(*layout[depth:])
+                found = {pattern: sorted(place.glob(pattern)) for pattern in patterns}
+                if all(found.values()) or (depth < len(layout) and place.is_dir()):
+                    return found
         return {pattern: sorted(folder.rglob(pattern)) for pattern in patterns}
+
+
+def _first_missing(found: Mapping[str, list[Path]], folder: Path) -> str | None:
+    return next((f"{pattern} under {folder}" for pattern, paths in found.items() if not paths), None)
+
+
+SYMBOLIC_REGRESSION = OutsideData(key="llm_srbench", about="LLM-SRBench's samples", patterns=["lsr_bench_data.hdf5"])
+
+
+def download(needs: Iterable[tuple[OutsideData, Params]], folders: Folders) -> None:
+    """Get what these tasks lack. A source that fails does not keep the others from being tried."""
+    wanted: dict[str, list[str]] = {}
+    for data, params in needs:
+        if data.to_download(folders, params):
+            wanted.setdefault(data.key, []).extend(missing_parts(data.key, params))
+    failures = []
+    for key, parts in wanted.items():
+        try:
+            download_parts(key, parts)
+        except UserError as error:
+            failures.append(str(error))
+    if failures:
+        raise UserError(f"{'; '.join(failures)}. Run it again to get the rest, or set task_data.KEY=FOLDER to a copy")
+
+
+def as_hub_cache(data: OutsideData, folders: Folders) -> Path:
+    """A folder for $HF_HUB_CACHE in which the hub's client finds this data offline. Its files are links."""
+    source = pinned()[data.key]
+    assert isinstance(source, HubFiles)
+    files = data.files(folders, {})
+    view = cache_dir("hub-views") / digest(source.revision, list(map(str, files)))
+    repository = view / f"datasets--{source.hub.replace('/', '--')}"
+    snapshot = repository / "snapshots" / source.revision
+    if not (repository / "refs/main").exists():
+        snapshot.mkdir(parents=True, exist_ok=True)
+        (repository / "refs").mkdir(exist_ok=True)
+        for path in files:
+            with suppress(FileExistsError):  # another command is doing the same
+                (snapshot / path.name).symlink_to(path.absolute())
+        write_text(repository / "refs/main", source.revision)
+    return view

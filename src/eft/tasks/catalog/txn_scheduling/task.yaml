@@ -13,5 +13,6 @@ data:
   key: transactions
   about: the workloads in SkyDiscover's benchmarks/ADRS/txn_scheduling
   patterns: [workloads.py]
+  packaged: adrs_txn_scheduling
 tasks:
   txn_scheduling: {best_human: 2724.8, best_known: 4761.9}
