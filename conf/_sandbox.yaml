@@ -4,3 +4,6 @@ sandbox:
   memory_gb: 4
   processes: 32
   workers: null          # candidates at once; by default one per core
+  readable: []           # further files and folders that candidates and evaluators may read
+  environment: []        # names of your environment variables to pass on to them; the values are not recorded
+  gpu: false             # let tasks that need a GPU use this machine's

@@ -20,11 +20,10 @@ from typing import Any, NoReturn
 import msgpack
 import numpy as np
 
-from eft.sandbox import candidate
+from eft.sandbox import candidate, entry
 from eft.sandbox.job import Invalid, Job
 
 _MAX_ANSWER_BYTES = 512 << 20
-_ARRAY = 1  # our msgpack extension type
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,11 @@ class Cell:
 
     job: Job
     scratch: Path
+
+    @property
+    def python(self) -> Path:
+        """The task's interpreter, or else ours. Confined processes can read it and its libraries."""
+        return self.job.python
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
@@ -66,10 +70,9 @@ class Cell:
             hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
             if memory_bytes and (hard == resource.RLIM_INFINITY or memory_bytes <= hard):
                 resource.setrlimit(resource.RLIMIT_STACK, (memory_bytes, memory_bytes))
-            candidate.enter(self.job, folder, readable, memory_bytes, tool)
+            entry.enter(self.job, folder, readable, memory_bytes, tool)
 
-        environment = os.environ | dict.fromkeys(("HOME", "TMPDIR"), str(folder))
-        return subprocess.Popen(command, env=environment, preexec_fn=enter, **streams)
+        return subprocess.Popen(command, env=entry.variables(self.job, folder), preexec_fn=enter, **streams)
 
 
 @dataclass(frozen=True)
@@ -84,7 +87,7 @@ class Worker:
         os.killpg(self._pid, signal.SIGSTOP)
         os.waitid(os.P_PID, self._pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
 
-    def load(self, files: Mapping[str, str], entry: str) -> None:
+    def load(self, files: Mapping[str, str | bytes], entry: str) -> None:
         self.call(files, entry)
 
     def call(self, *arguments: Any) -> tuple[Any, float]:
@@ -106,34 +109,11 @@ class Worker:
 
 def _serve(job: Job, folder: Path, descriptor: int) -> NoReturn:
     try:
-        candidate.keep_only(descriptor)
-        candidate.enter(job, folder)
-        connection = Connection(descriptor)
-        function = None
-        while True:
-            arguments = pickle.loads(connection.recv_bytes())
-            try:
-                if function is None:
-                    function = candidate.load(*arguments)
-                    answer = None
-                else:
-                    answer = function(*arguments)
-                message = msgpack.packb([None, answer], default=_pack)
-            except BaseException as error:
-                message = msgpack.packb([candidate.describe(error), None], unicode_errors="replace")
-            connection.send_bytes(message)
+        entry.keep_only(descriptor)
+        entry.enter(job, folder)
+        entry.call_in_python(job, candidate.answer_calls, descriptor, msgpack.__file__)
     finally:
         os._exit(0)
-
-
-def _pack(value: Any) -> Any:
-    """Prepare a value for msgpack.
-
-    Arrays of floats travel as bytes, so that sending adds little to the measured time.
-    """
-    if isinstance(value, np.ndarray) and value.dtype.kind == "f":
-        return msgpack.ExtType(_ARRAY, msgpack.packb([value.shape, value.astype(np.float64, copy=False).tobytes()]))
-    return candidate.plain(value)
 
 
 def _unpack_array(kind: int, data: bytes) -> Any:

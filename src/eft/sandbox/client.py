@@ -18,10 +18,12 @@ from typing import Any, Self
 from eft.config import Limits
 from eft.errors import UserError
 from eft.machine import cache_dir
-from eft.sandbox.job import PROGRAM, Job, Outcome
+from eft.sandbox import grants
+from eft.sandbox.job import PROGRAM, Access, Job, Outcome
 
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "TMPDIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _GRACE_SECONDS = 0.2
+_NO_MORE = Access()
 _FIXED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
 
 
@@ -35,9 +37,11 @@ class ForkerSetup:
 
 
 class Sandbox:
-    """Runs at most one candidate per core. Candidates see none of the user's environment variables."""
+    """Runs at most one candidate per core. Candidates see only the environment variables that they are granted."""
 
     def __init__(self, limits: Limits) -> None:
+        grants.check_readable(limits)
+        self._variables = grants.users_variables(limits)
         self.limits = limits
         self.running = 0  # candidates started or waiting for a core
         cores = list(os.sched_getaffinity(0))
@@ -74,16 +78,17 @@ class Sandbox:
 
     async def call(
         self,
-        files: Mapping[str, str],
+        files: Mapping[str, str | bytes],
         entry: str,
         timeout: float,
         arguments: Sequence[Any] = (),
         judge: Path | None = None,
         alone: bool = False,
+        access: Access = _NO_MORE,
     ) -> Outcome:
         """Call the program's function `entry`, or have `judge` run it. With `alone`, no other candidate runs."""
-        job = self.job(files, entry, self.limits.timeout or timeout, arguments, judge)
-        async with self._cores(alone):
+        job = self.job(files, entry, self.limits.timeout or timeout, arguments, judge, access)
+        async with self._cores(alone or job.access.gpu):
             return await self._forker(ForkerSetup()).send(job)
 
     async def converse(
@@ -102,15 +107,23 @@ class Sandbox:
             return await asyncio.gather(follower, leader)
 
     def job(
-        self, files: Mapping[str, str], entry: str, timeout: float, arguments: Sequence[Any], judge: Path | None = None
+        self,
+        files: Mapping[str, str | bytes],
+        entry: str,
+        timeout: float,
+        arguments: Sequence[Any],
+        judge: Path | None = None,
+        access: Access = _NO_MORE,
     ) -> Job:
         limits = self.limits
         memory = int(limits.memory_gb * 2**30)
-        return Job(files, entry, arguments, judge, timeout, memory, limits.processes, limits.confine)
+        hidden = tuple(grants.interpreter_at(access.python).hidden) if access.python else ()
+        access = grants.granted(access, limits)
+        return Job(files, entry, arguments, judge, timeout, memory, limits.processes, limits.confine, access, hidden)
 
     def _forker(self, setup: ForkerSetup) -> "_Forker":
         if setup not in self._forkers:
-            self._forkers[setup] = _Forker(setup, self.limits.confine and not setup.trusted)
+            self._forkers[setup] = _Forker(setup, self.limits.confine and not setup.trusted, self._variables)
         return self._forkers[setup]
 
     @asynccontextmanager
@@ -136,7 +149,7 @@ class _NotStarted(UserError):
 
 
 class _Forker:
-    def __init__(self, setup: ForkerSetup, confine: bool) -> None:
+    def __init__(self, setup: ForkerSetup, confine: bool, granted: Mapping[str, str]) -> None:
         self._control, theirs = socket.socketpair()
         self._ready = False
         variables = {name: value for name, value in os.environ.items() if setup.trusted or name in _INHERITED}
@@ -144,7 +157,7 @@ class _Forker:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "eft.sandbox.forker", str(theirs.fileno()), settings],
-                env=variables | _FIXED | {"EFT_CACHE": str(cache_dir(""))},
+                env={**variables, **_FIXED, "EFT_CACHE": str(cache_dir("")), **granted},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -21,7 +21,8 @@ import landlockpy
 import pyseccomp
 from landlockpy import AccessFS, Ruleset, Scope
 
-from eft.machine import PACKAGE, python_folders
+from eft.machine import PACKAGE
+from eft.sandbox.grants import Interpreter
 
 MAX_FILE_BYTES = 64 << 20
 _SIGNAL_SCOPE_ABI = 6  # Linux 6.12
@@ -52,7 +53,7 @@ _hidden = {PACKAGE}  # verifiers hold hidden answers
 
 def prepare(hidden: Iterable[Path] = ()) -> None:
     """Do once, before forking, what every candidate would otherwise repeat. None will read `hidden`."""
-    _hidden.update(hidden)
+    _hidden.update(hidden, _python().hidden)
     if not landlockpy.supported():
         raise OSError("this kernel has no Landlock (Linux 5.13 or later)")
     _system_rules()
@@ -105,9 +106,14 @@ def _restrict_files(scratch: Path, readable: Sequence[Path]) -> None:
         rules.restrict()
 
 
+def _python() -> Interpreter:
+    packages = (*site.getsitepackages(), site.getusersitepackages())
+    return Interpreter(Path(sys.executable), (sys.prefix, sys.base_prefix), packages)
+
+
 @cache
 def _system_rules() -> list[tuple[str, AccessFS]]:
-    python = python_folders([sys.prefix, sys.base_prefix], [*site.getsitepackages(), site.getusersitepackages()])
+    python = _python().folders
     return list(dict(_reading([*python, *map(Path, f"{_SYSTEM_FOLDERS} {_SYSTEM_FILES}".split())])).items())
 
 

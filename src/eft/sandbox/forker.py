@@ -29,7 +29,7 @@ from typing import NoReturn
 import psutil
 
 from eft.machine import is_full
-from eft.sandbox import candidate
+from eft.sandbox import candidate, entry
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Job, Outcome
 from eft.sandbox.stopwatch import Stopwatch
@@ -108,24 +108,16 @@ def _run(job: Job, scratch: Path, output_fd: int, result_fd: int) -> NoReturn:
         os.setsid()
         os.dup2(output_fd, 1)
         os.dup2(output_fd, 2)
-        candidate.keep_only(result_fd, *job.channel)
+        entry.keep_only(result_fd, *job.channel)
         if job.core is not None:
             os.sched_setaffinity(0, [job.core])
         if job.judge is None:
-            candidate.enter(job, scratch)
-        pid = os.getpid()
-        try:
-            if job.judge is None:
-                value = candidate.load(job.files, job.entry)(*job.channel, *job.arguments)
-            else:
-                value = runpy.run_path(str(job.judge))["judge"](Cell(job, scratch), **job.arguments[0])
-            result = json.dumps({"value": value}, default=candidate.plain)
-        except BaseException as error:
-            result = json.dumps({"error": candidate.describe(error)})
-        if os.getpid() == pid:  # a process that the candidate forked returns here too
-            with os.fdopen(result_fd, "w") as file:
-                file.write(result)
-            sys.stdout.flush()
+            entry.enter(job, scratch)
+            arguments = [*job.channel, *job.arguments]
+            entry.call_in_python(job, candidate.answer_once, result_fd, job.files, job.entry, arguments)
+        else:
+            script = str(job.judge)
+            candidate.report(result_fd, lambda: runpy.run_path(script)["judge"](Cell(job, scratch), **job.arguments[0]))
     except BaseException:
         traceback.print_exc()
     finally:

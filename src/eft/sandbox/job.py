@@ -1,16 +1,14 @@
 """The two records that cross the sandbox's boundary. Jobs go in as pickles; only JSON comes out."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-PROGRAM = "program.py"
-ADAPTER = "adapter.py"
+from eft.sandbox.candidate import ADAPTER, PROGRAM, Invalid
 
-
-class Invalid(Exception):
-    """The answer breaks the task's rules. The message goes back to the model."""
+__all__ = ["ADAPTER", "PROGRAM", "Access", "Invalid", "Job", "Outcome"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +25,7 @@ class Access:
 class Job:
     """A program to run, how to call it, and its limits."""
 
-    files: Mapping[str, str]  # the candidate's folder. An adapter, if there is one, stands between us and it
+    files: Mapping[str, str | bytes]  # the candidate's folder. An adapter, if any, stands between us and it
     entry: str
     arguments: Sequence[Any]
     judge: Path | None  # a script of ours that runs the candidate itself, through a `Cell`
@@ -35,8 +33,14 @@ class Job:
     memory_bytes: int
     processes: int
     confine: bool
+    access: Access = field(default_factory=Access)  # what the task asks for and the user grants, together
+    hidden: tuple[Path, ...] = ()  # among the libraries of its own interpreter
     core: int | None = None  # the one core to run on
     channel: tuple[int, ...] = ()  # pipes from and to the job's partner, as the server numbers them
+
+    @property
+    def python(self) -> Path:
+        return self.access.python or Path(sys.executable)
 
 
 @dataclass(frozen=True)
@@ -48,3 +52,4 @@ class Outcome:
     timed_out: bool = False
     output: str = ""  # the end of stdout and stderr
     starved: bool = False  # it spent much of its time waiting for a core
+    denied: str = ""  # a sentence on what confinement denied, if anything. An error already ends with it

@@ -1,0 +1,58 @@
+"""Turns a fork of the server into a candidate's process."""
+
+import os
+import pickle
+import tempfile
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from eft.sandbox import candidate
+from eft.sandbox.job import Job
+
+_CANDIDATE_SOURCE = Path(candidate.__file__).read_text(encoding="utf-8")
+
+
+def keep_only(*descriptors: int) -> None:
+    """Close every inherited file but the standard three and these."""
+    for low, high in pairwise([2, *sorted(descriptors), os.sysconf("SC_OPEN_MAX")]):
+        os.closerange(low + 1, high)
+
+
+def variables(job: Job, folder: Path) -> dict[str, str]:
+    """The environment variables of a process of `job` that works in `folder`."""
+    return {**os.environ, "HOME": str(folder), "TMPDIR": str(folder), **job.access.environment}
+
+
+def enter(
+    job: Job, folder: Path, readable: Sequence[Path] = (), memory_bytes: int | None = None, tool: bool = False
+) -> None:
+    """Make `folder` this process's whole world, besides the system's libraries, the job's access and `readable`."""
+    os.chdir(folder)
+    os.environ.update(variables(job, folder))
+    tempfile.tempdir = str(folder)
+    if job.confine:
+        from eft.sandbox import confine  # loading it needs libseccomp, which an unconfined run may lack
+
+        confine.limit_resources(memory_bytes or job.memory_bytes, job.processes)
+        confine._hidden.update(job.hidden)
+        confine.confine(
+            folder, [*job.access.readable, *readable], tool or bool(job.access.python or job.access.environment)
+        )
+
+
+def call_in_python(job: Job, function: Callable[..., None], descriptor: int, *arguments: Any) -> None:
+    """Call a function of the `candidate` module: here, or in a new interpreter that replaces this process.
+
+    A task's own variables also need a new one, since many are only read when a process starts.
+    """
+    if not (job.access.python or job.access.environment):
+        function(descriptor, *arguments)
+        return
+    with tempfile.TemporaryFile(dir=".") as request:
+        pickle.dump((function.__name__, (descriptor, *arguments)), request)
+        request.seek(0)
+        os.dup2(request.fileno(), 0)
+    os.set_inheritable(descriptor, True)
+    os.execv(job.python, [str(job.python), "-c", _CANDIDATE_SOURCE])

@@ -1,0 +1,84 @@
+"""Settles what a job may use, from what its task asks for and what the user has granted."""
+
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from eft.config import Limits
+from eft.errors import UserError
+from eft.machine import python_folders
+from eft.sandbox.job import Access
+
+# In a folder of installed packages, these hold verifiers, evaluators, reference solutions and held-out tasks.
+_HIDDEN_PACKAGES = ("eft", "galapagos/tasks")
+_ASK_INTERPRETER = """
+import json, site, sys
+assert sys.version_info >= (3, 8), "it is older"
+packages = [*site.getsitepackages(), site.getusersitepackages()]
+print(json.dumps([sys.executable, [sys.prefix, sys.base_prefix], packages]))
+"""
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    """Where a Python and its libraries are."""
+
+    executable: Path
+    prefixes: tuple[str, ...]
+    packages: tuple[str, ...]
+
+    @property
+    def folders(self) -> list[Path]:
+        """What it reads, and the headers that compilers of its extensions read."""
+        headers = [Path(prefix, "include") for prefix in self.prefixes]
+        return [*python_folders(self.prefixes, self.packages), *headers]
+
+    @property
+    def hidden(self) -> list[Path]:
+        paths = (Path(folder, name) for folder in self.packages for name in _HIDDEN_PACKAGES)
+        return [path.resolve() for path in paths if path.exists()]
+
+
+@cache
+def interpreter_at(python: Path) -> Interpreter:
+    """Ask it. `python` may be a script that starts the real one, as pyenv's are."""
+    try:
+        asked = subprocess.run([python, "-I", "-c", _ASK_INTERPRETER], capture_output=True, text=True)
+        executable, prefixes, packages = json.loads(asked.stdout)
+    except OSError as error:
+        raise UserError(f"python={python} cannot be started: {error.strerror}") from None
+    except (ValueError, TypeError):
+        raise UserError(f"python={python} does not run as Python 3.8 or later: {asked.stderr.strip()[-200:]}") from None
+    return Interpreter(Path(executable), tuple(prefixes), tuple(packages))
+
+
+def users_variables(limits: Limits) -> dict[str, str]:
+    """The values of the variables that `sandbox.environment` names."""
+    for name in limits.environment:
+        if "=" in name:  # what follows may be a key, so it is not repeated
+            raise UserError(f"sandbox.environment takes names only; export {name.partition('=')[0]} and name it there")
+        if name not in os.environ:
+            raise UserError(f"sandbox.environment names {name}, which is not set")
+        if name in ("HOME", "TMPDIR"):
+            raise UserError(f"sandbox.environment names {name}, which is always the candidate's scratch folder")
+    return {name: os.environ[name] for name in limits.environment}
+
+
+def check_readable(limits: Limits) -> None:
+    for path in limits.readable:
+        if not path.exists():
+            raise UserError(f"sandbox.readable names {path}, which does not exist")
+
+
+def granted(task: Access, limits: Limits) -> Access:
+    """All that the task's programs may use. Where both set a variable, the user's value holds."""
+    interpreter = interpreter_at(task.python) if task.python else None
+    return Access(
+        readable=(*task.readable, *limits.readable, *(interpreter.folders if interpreter else ())),
+        environment={name: value for name, value in task.environment.items() if name not in limits.environment},
+        python=interpreter.executable if interpreter else None,
+        gpu=task.gpu and limits.gpu,
+    )
