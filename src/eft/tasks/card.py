@@ -1,7 +1,7 @@
 """Reads card.yaml, which describes a task folder in the layout of the open-galapagos package."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, ValidationError
@@ -36,19 +36,10 @@ class _Components(_Section):
 
 class _Constraint(_Section):
     est_runtime_s: PositiveFloat = 60
-    max_solution_length: int | None = None  # characters
     gpu: str | bool | None = None  # which kind, in prose
     network: bool = False
     api_keys: list[str] = []
     requires: str | None = None  # anything else, in prose
-
-
-class _Deployment(_Section):
-    mode: str = "local"  # or docker
-
-
-class _Resource(_Section):
-    path: str  # inside the task's folder
 
 
 class Card(_Section):
@@ -65,10 +56,9 @@ class Card(_Section):
     metric: _SingleMetric = _SingleMetric()  # an older form of `metrics`
     components: _Components = _Components()
     constraint: _Constraint = _Constraint()
-    evaluation: _Deployment = _Deployment()
     library: Annotated[list[str], one_or_many, BeforeValidator(lambda names: names or [])] = []
-    external_resources: list[_Resource] = []
-    references: dict[str, Any] = {}
+    external_resources: list[object] = []  # files that the package would download
+    references: dict[str, object] = {}
 
     @classmethod
     def read(cls, folder: Path) -> "Card":

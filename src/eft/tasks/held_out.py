@@ -15,7 +15,7 @@ from eft.tasks.restated import restated_task
 
 _PROMPTS_READ_CLOSELY = 2  # of each run
 # Data sets put their source in front of a task's own id.
-_SOURCE_PREFIX = re.compile(r"^(algotune|adrs|alebench|math|alphaevolve)")
+_SOURCE_PREFIX = re.compile(r"^(galapagos)?(algotune|adrs|alebench|math|alphaevolve)?")
 
 
 @dataclass(frozen=True, order=True)
@@ -36,15 +36,21 @@ def _entries() -> list[tuple[Match, dict[str, Any]]]:
 
 
 def _plain(name: str) -> str:
-    return _SOURCE_PREFIX.sub("", re.sub(r"[\W_]", "", name.lower()))
+    letters = re.sub(r"[\W_]", "", name.lower())
+    return _SOURCE_PREFIX.sub("", letters).replace("frontiercsproblem", "frontiercs")
 
 
 @cache
-def match_name(name: str) -> Match | None:
+def _by_name() -> dict[str, Match]:
+    matches: dict[str, Match] = {}
     for match, entry in _entries():
-        if _plain(name) in map(_plain, [*entry.get("names", []), *([match.task] if match.held_out else [])]):
-            return match
-    return None
+        for name in [*entry.get("names", []), *([match.task] if match.held_out else [])]:
+            matches.setdefault(_plain(name), match)
+    return matches
+
+
+def match_name(name: str) -> Match | None:
+    return _by_name().get(_plain(name))
 
 
 def held_out_by_name(name: str) -> str | None:

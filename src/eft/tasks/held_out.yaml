@@ -9,7 +9,7 @@ held_out:
     names: [erdos, erdos_minimum_overlap, minimum_overlap]
     content: [[erdos, erdős, erdös], [minimum overlap, minimum-overlap, min_overlap, erdosoptimizer]]
   first_autocorr_ineq:
-    names: [ac1, first_autocorrelation_inequality]
+    names: [ac1, first_autocorrelation_inequality, alphaevolve_autocorrelation_problems]
     content:
       - [autocorr, autoconvol, convolve]
       - [first autocorrelation, first_autocorr, autocorrelationoptimizer, constant c1, "1.50529", "1.5053"]
@@ -19,7 +19,7 @@ held_out:
       - [autocorr, autoconvol, convolve]
       - [second autocorrelation, second_autocorr, c2optimizer, constant c2, "0.89627"]
   circle_packing_26:
-    names: [circle_packing, circle_packing_with_artifacts, cp26]
+    names: [circle_packing, circle_packing_with_artifacts, cp26, alphaevolve_packing_circles_sum_radii]
     content:
       - [radii]
       - [26 circles, 26 non-overlapping, 26 disjoint, n=26, n = 26, "(26, 2)", "(26,2)", "(26, 3)", "circles = 26"]
@@ -111,7 +111,7 @@ relatives:
     names: [circle_packing_rect, erdos_106]
     content: [[radii], [circle], [pack]]
   first_autocorr_ineq:
-    names: [third_autocorr_ineq]
+    names: [third_autocorr_ineq, alphaevolve_autocorrelation_problem6]
     content: [[autocorrelation inequality]]
   polynomial_real:
     names: [polynomial_mixed]

@@ -211,7 +211,7 @@ tasks:
   convolve2d_full_fill:
     - must: ['#150#', '#40#', '{convolve}|#189#']
     - must: ['30\*?n', '8\*?n', '{convolve}']
-      unless: ['correlate2d']
+      unless: ['correlate2d|convolve_?1d']
     - must: ['convolve2d\(', 'mode=.full', '{faster}']
       unless: ['correlate2d']
     - must: ['#150#', '#40#']

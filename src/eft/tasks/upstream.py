@@ -1,12 +1,9 @@
 """Task folders in OpenEvolve's and SkyDiscover's layout, unchanged."""
 
 import math
-import shutil
-import subprocess
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +16,15 @@ from eft.identity import digest, digest_folder
 from eft.prompts import digest_templates
 from eft.records import is_broken, objectives, score, scored_by, timed_out
 from eft.sandbox.client import Sandbox
+from eft.sandbox.job import Access, Outcome
+from eft.tasks.card import CARD, Card
+from eft.tasks.interpreter import find_interpreter
 from eft.tasks.task import SUFFIXES, Evaluation, Task
 from eft.tasks.versioning import scoring_files
 
 _DEFAULT_TIMEOUT = 300  # OpenEvolve's
 _DEFAULT_STATEMENT = "system_message"  # names OpenEvolve's own
 _MAX_FEEDBACK_CHARACTERS = 20_000  # what OpenEvolve shows of one artifact
-_LIST_PACKAGES = """
-import importlib.metadata, sys
-packages = importlib.metadata.distributions()
-print(sys.version_info, sorted(f"{each.metadata['Name']} {each.version}" for each in packages))
-"""
 _LANGUAGES = {suffix: language for language, suffix in SUFFIXES.items()} | {".rs": "rust", ".js": "javascript"}
 
 
@@ -71,10 +66,20 @@ class Upstream:
             folder.resolve(), statement or _DEFAULT_STATEMENT, program, programs[0].suffix, timeout, rewrites, templates
         )
 
+    @classmethod
+    def of_card(cls, card: Card) -> "Upstream":
+        suffix = card.program_file.suffix
+        return cls(card.folder, card.statement, card.program, suffix, card.timeout, rewrites=False, templates=None)
+
+    @property
+    def language(self) -> str:
+        return _LANGUAGES.get(self.suffix, self.suffix.lstrip("."))
+
     @property
     def helpers(self) -> dict[str, str]:
         """The modules beside the evaluator, which a starting program may import."""
-        paths = (path for path in self.folder.glob("evaluator/*.py") if not path.name.startswith("evaluat"))
+        modules = self.folder.glob("*.py" if (self.folder / CARD).is_file() else "evaluator/*.py")
+        paths = (path for path in modules if not path.name.startswith(("evaluat", "initial_program")))
         return {path.name: path.read_text(encoding="utf-8-sig") for path in paths}
 
 
@@ -90,68 +95,70 @@ def third_party_task(folder: Path, sources: TaskSources) -> Task:
     evaluator = next((path for path in places if path.exists()), None)
     if evaluator is None:
         raise UserError(f"{folder} has no evaluator.py or evaluator/evaluator.py")
-    if not (interpreter := shutil.which(sources.python or sys.executable)):
-        raise UserError(f"python={sources.python} is not an executable")
+    interpreter = find_interpreter(sources.python) if sources.python else None
     if upstream.templates and not upstream.templates.is_dir():
         raise UserError(f"the config in {folder} sets prompt.template_dir to {upstream.templates}, which is no folder")
-    params = {"folder": folder, "evaluator": evaluator, "python": Path(interpreter).absolute()}
+    params = {"folder": folder, "evaluator": evaluator}
     files = list(scoring_files(folder))
     settings = (upstream.timeout, upstream.rewrites, upstream.templates and digest_templates(upstream.templates))
-    packages = sources.python and _installed_packages(interpreter)
+    packages = interpreter.packages if interpreter else None
     objective = (sources.metric, sources.direction)
     return Task(
         name=f"{folder.parent.name}_{folder.name}" if folder.name.isdigit() else folder.name,
         domain="unknown",
         statement=upstream.statement,
         program=upstream.program,
-        language=_LANGUAGES.get(upstream.suffix, upstream.suffix.lstrip(".")),
+        language=upstream.language,
         maximize=sources.direction != "minimize",
         best_human=None,
         best_known=None,
         version=digest(upstream.statement, settings, digest_folder(folder, files), packages, objective)[:12],
         version_in_format_1=migration.third_party_version(upstream.statement, upstream.program, files),
-        evaluate=partial(_evaluate, upstream, params, sources),
+        evaluate=partial(_evaluate, upstream, params, interpreter.path if interpreter else None, sources),
         third_party=True,
         mode="rewrite" if upstream.rewrites else "diff",
         templates=upstream.templates,
+        timeout=upstream.timeout,
     )
 
 
-@cache
-def _installed_packages(python: str) -> str:
-    """The interpreter's version and those of its packages, which stand for it wherever it has moved."""
-    listed = subprocess.run([python, "-I", "-c", _LIST_PACKAGES], capture_output=True, text=True)
-    if listed.returncode:
-        raise UserError(f"python={python} does not run as Python 3.8 or later: {listed.stderr.strip()[-200:]}")
-    return listed.stdout
-
-
 async def _evaluate(
-    upstream: Upstream, params: Mapping[str, Any], objective: Objective, code: str, sandbox: Sandbox
+    upstream: Upstream,
+    params: Mapping[str, Any],
+    python: Path | None,
+    objective: Objective,
+    code: str,
+    sandbox: Sandbox,
 ) -> Evaluation:
     judge = Path(__file__).with_name("upstream_judge.py")
-    call = partial(sandbox.call, {f"program{upstream.suffix}": code}, "", upstream.timeout, [params], judge)
+    files = {f"program{upstream.suffix}": code}
+    access = Access(python=python, gpu=sandbox.limits.gpu)  # such a folder does not say whether it needs a GPU
+    call = partial(sandbox.call, files, "", upstream.timeout, [params], judge, access=access)
     outcome = await call()
     if outcome.starved and timed_out(outcome.value[0]):
         outcome = await call(alone=True)  # the evaluator's own limit goes by the clock on the wall
+    return read_evaluation(outcome, objective, is_start=code == upstream.program)
+
+
+def read_evaluation(outcome: Outcome, objective: Objective, is_start: bool) -> Evaluation:
+    """What a third party's evaluator said, as an evaluation. The outcome's value is its metrics and its artifacts."""
     if outcome.error is not None:
         return Evaluation.invalid(outcome.error, outcome.timed_out, outcome.output)
     metrics, artifacts = outcome.value
     feedback = {str(name): str(text)[:_MAX_FEEDBACK_CHARACTERS] for name, text in artifacts.items()}
     maximize = objective.direction != "minimize"
     number = score(scored_by(metrics, objective.metric, maximize) if objective.metric else metrics)
-    if (
-        number is None
-        and (objective.metric or len(objectives(metrics)) > 1)
-        and not is_broken(metrics)
-        and code == upstream.program
-    ):
+    if number is None and (objective.metric or len(objectives(metrics)) > 1) and not is_broken(metrics) and is_start:
         lacking = objective.metric or "combined_score"
         reason = f"its evaluator gives {', '.join(metrics)} and no {lacking}; say which is the score"
         return Evaluation.invalid(f"{reason}, with metric=NAME direction=maximize or minimize")
     if is_broken(metrics) or number is None or not math.isfinite(number):
         reason = metrics.get("error") or feedback.get("error") or "the evaluator gave no finite, valid score"
-        return Evaluation(Evaluation.invalid(str(reason)[:_MAX_FEEDBACK_CHARACTERS]).metrics, feedback)
+        reason = str(reason)[:_MAX_FEEDBACK_CHARACTERS]
+        if outcome.denied:
+            reason = f"{reason}. {outcome.denied}"
+            feedback["confinement"] = outcome.denied
+        return Evaluation(Evaluation.invalid(reason).metrics, feedback)
     # Under those two names our own records keep the value and the reason for failing.
     theirs = {f"its_{name}" if name in ("value", "error") else name: metric for name, metric in metrics.items()}
     value = {} if maximize else {"value": -number}

@@ -1,11 +1,9 @@
 """Runs a third party's evaluator, confined, under the interpreter that the user chose."""
 
 import json
-import subprocess
 from pathlib import Path
 from typing import Any
 
-from eft.machine import python_folders
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 
@@ -27,22 +25,24 @@ with open(program + ".json", "w") as file:
     plain = lambda value: value.tolist() if hasattr(value, "tolist") else str(value)
     json.dump([dict(metrics), dict(artifacts or {})], file, default=plain)
 """
-_WHERE = "import json, site, sys; print(json.dumps([[sys.prefix, sys.base_prefix], site.getsitepackages()]))"
 _MAX_RESULT_BYTES = 1 << 20
 
 
-def judge(cell: Cell, folder: Path, evaluator: Path, python: Path) -> Any:
+def shown_files(folder: Path) -> list[Path]:
+    """What an evaluator may read of its folder. Configs and dot files may hold keys."""
+    return sorted(path for path in folder.iterdir() if not (path.name[0] == "." or path.match("config*.y*ml")))
+
+
+def judge(cell: Cell, folder: Path, evaluator: Path) -> Any:
     work = cell.folder()
     ((name, code),) = cell.job.files.items()
-    # The folder's configs and dot files may hold keys. The rest is linked in, for evaluators that use relative paths.
-    shown = [path for path in folder.iterdir() if not (path.name[0] == "." or path.match("config*.y*ml"))]
+    shown = shown_files(folder)  # linked in, for evaluators that use relative paths
     for path in shown:
         if path.name != name:
             (work / path.name).symlink_to(path)
     (work / name).write_text(code, encoding="utf-8", errors="replace")
-    prefixes, packages = json.loads(subprocess.check_output([python, "-I", "-c", _WHERE]))
     command: list[str | Path] = [
-        python,
+        cell.python,
         "-B",
         "-c",
         _RUNNER,
@@ -52,7 +52,7 @@ def judge(cell: Cell, folder: Path, evaluator: Path, python: Path) -> Any:
         work,
     ]
     with (cell.scratch / "log").open("w+", errors="replace") as log:
-        status = cell.start(command, work, [*shown, *python_folders(prefixes, packages)], stderr=log).wait()
+        status = cell.start(command, work, shown, stderr=log).wait()
         log.seek(0)
         last_words = "".join(log.readlines()[-1:]).strip()
     result = work / f"{name}.json"
