@@ -17,7 +17,7 @@ class Config(TaskSources):
 
 
 def main(config: Config) -> None:
-    task = resolve_one(config.task, config)
+    task = resolve_one(config.task, config, config.sandbox.gpu)
     code = config.program.read_text(encoding="utf-8-sig", errors="replace") if config.program else task.program
 
     async def evaluate() -> Evaluation:

@@ -87,8 +87,9 @@ def entry(number, delta=1.0, user=None, system="Improve it.", **fields):
     }
 
 
-def evaluate(task, code=None, limits=None, **sources):
-    (task,) = resolve([str(task)], TaskSources(**sources))
+def evaluate(task, code=None, limits=None, start="short", **sources):
+    """Score a program, by default the task's own. The short start is the quicker one."""
+    (task,) = resolve([str(task)], TaskSources(start=start, **sources))
 
     async def score():
         async with Sandbox(limits or Limits()) as sandbox:

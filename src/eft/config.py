@@ -21,7 +21,7 @@ from pydantic import (
 
 # YAML reads `out: 2027` as a number, and the shell does not expand a ~ inside a quoted list.
 UserPath = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser().absolute())]
-one_or_many = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
+one_or_many = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
 # The settings of TRL's config that have their effect under our trainers. Any other is refused.
 TRAINER_KEYS = """
@@ -91,7 +91,7 @@ class TrainingConfig(Settings):
     memory_gb: PositiveFloat | None
     recompute: Literal["auto", "all", "none"]
     zero: str
-    compile: bool
+    compile: bool | None
     fp8: bool
     peft: Literal["lora"] | None
     lora: Lora
@@ -202,6 +202,9 @@ class Limits(Settings):
     memory_gb: PositiveFloat = 4
     processes: PositiveInt = 32
     workers: PositiveInt | None = None
+    readable: Annotated[tuple[UserPath, ...], one_or_many] = ()
+    environment: Annotated[tuple[str, ...], one_or_many] = ()  # names only: the values are never recorded
+    gpu: bool = False
 
 
 class ModelSource(Settings):
@@ -226,9 +229,16 @@ class Objective(Settings):
 
 
 class TaskSources(Objective):
+    """Where tasks get their statements, starting programs, data and interpreter."""
+
+    start: Literal["paper", "short"] | None = None  # None is paper, but in a folder that is older than this setting
     task_data: dict[str, UserPath | None] = {}
     upstream: dict[str, UserPath] = {}
     python: str | None = None
+
+    @field_serializer("start")
+    def _as_it_applies(self, start: str | None) -> str:
+        return start or "paper"
 
 
 class SearchConfig(TaskSources):

@@ -22,7 +22,7 @@ _FREE_TO_CHANGE: Any = {
     "trainer": {"save_steps", "save_total_limit", "logging_steps", "eval_steps"},
 }
 # Settings that say where an input is. They are recorded, but what is compared is the input's content.
-_PLACES = ("model.base", "model.path", "base", "sources", "tasks", "task", "python", "program")
+_PLACES = ("model.base", "model.path", "base", "sources", "tasks", "task", "python", "program", "sandbox.readable")
 _NOT_COMPARED = (*_PLACES, "dry_run")  # format 1 recorded dry_run
 
 

@@ -1,4 +1,4 @@
-"""Reading what eft 0.1 wrote, in format 1: its hashes, and what its settings meant."""
+"""Reading what earlier versions wrote, above all eft 0.1 in format 1: its hashes, and what its settings meant."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +10,7 @@ from eft.identity import digest, digest_files
 
 Config = TypeVar("Config", bound=SearchConfig | TestTimeRL)
 
+_CATALOG = Path(__file__).resolve().parent / "tasks" / "catalog"
 # It averaged a third party's metrics, as OpenEvolve does, and left these sampling settings to a user's server.
 _OBJECTIVE = {"metric": "mean", "direction": "maximize"}
 _NOT_SENT = dict.fromkeys(
@@ -28,11 +29,37 @@ _FAMILY_CODE = {
     "second_autocorr_ineq": "6b926f9d7bb4e12cb3d811f2fb379ecb",
     "txn_scheduling": "3d2e6e496d47653144303870a0d45b18",
 }
+# What `tasks=offline` stood for before there was a `start` setting.
+_OFFLINE_BEFORE = """
+    affine_transform_2d convolve2d_full_fill polynomial_real psd_cone_projection fft_convolution
+    circle_packing_26 erdos_min_overlap first_autocorr_ineq hadamard_29 prism second_autocorr_ineq
+""".split()
+
+
+def recorded_settings(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in a `run.json` of any age, as today's code would record the same run."""
+    settings = manifest["config"]
+    return upgraded_settings(settings) if manifest["format"] == 1 else _with_later_settings(settings)
+
+
+def predates_start(manifest: Mapping[str, Any]) -> bool:
+    """Whether this is a search from before the `start` setting, when every task had what is now the short start."""
+    return "search" in manifest["config"] and "start" not in manifest["config"]
+
+
+def _with_later_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the settings that came after format 2 began, with the values that stand for how things were before."""
+    settings = dict(recorded)
+    if "search" in settings:
+        settings.setdefault("start", "short")
+    if "sandbox" in settings:
+        settings["sandbox"] = {"readable": [], "environment": [], "gpu": False, **settings["sandbox"]}
+    return settings
 
 
 def upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in a format 1 `run.json`, as today's code would record the same run."""
-    settings = dict(recorded)
+    settings = _with_later_settings(recorded)
     if "search" in settings:
         settings |= _OBJECTIVE
         settings["search"] = {"choose": "islands", **settings["search"]}
@@ -43,7 +70,18 @@ def upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def as_in_format_1(config: Config) -> Config:
+def as_it_began(config: Config, manifest: Mapping[str, Any] | None) -> Config:
+    """A search's config with the defaults that its output folder began with. `manifest` is that folder's run.json."""
+    if manifest is None or not predates_start(manifest):
+        return config
+    update: dict[str, Any] = {"start": config.start or "short"}
+    if isinstance(config, SearchConfig):
+        update["tasks"] = [task for name in config.tasks for task in (_OFFLINE_BEFORE if name == "offline" else [name])]
+    config = config.model_copy(update=update)  # type: ignore[assignment]
+    return _as_in_format_1(config) if manifest["format"] == 1 else config
+
+
+def _as_in_format_1(config: Config) -> Config:
     """A search's config with the defaults of eft 0.1, to go on with a folder that it began."""
     search = {"mode": config.search.mode or "diff", "templates": config.search.templates or "openevolve"}
     update: dict[str, Any] = {"search": config.search.model_copy(update=search)}
@@ -58,9 +96,14 @@ def weights_hash(parts: Sequence[Path]) -> str:
     return digest([digest_files(part.glob("*.safetensors")) for part in parts])
 
 
-def family_code_hash(folder: Path) -> str:
-    built_in = folder.parent == Path(__file__).resolve().parent / "tasks" / "catalog"
-    return (built_in and _FAMILY_CODE.get(folder.name)) or digest_files(folder.glob("*.py"))
+def family_hashes(folder: Path, files: Sequence[Path], todays_data: str) -> tuple[str, str]:
+    """The hashes of a family's code and of a task's data `files`. `todays_data` is the hash of all of those files."""
+    code = (folder.parent == _CATALOG and _FAMILY_CODE.get(folder.name)) or digest_files(folder.glob("*.py"))
+    if folder == _CATALOG / "frontier_cs":  # of a problem's C++ files it took only *.cc
+        known = [path for path in files if path.parent.name == "testdata" or path.suffix in (".txt", ".yaml", ".cc")]
+        if len(known) < len(files):
+            return code, digest_files(known)
+    return code, todays_data
 
 
 def third_party_version(statement: str, program: str, files: Iterable[Path]) -> str:

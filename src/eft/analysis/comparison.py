@@ -3,8 +3,9 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import yaml
@@ -31,12 +32,10 @@ def compare(
     tasks = common_tasks(runs, compared)
     runs, warnings = with_settled_values(runs, tasks)
     base, *others = runs
-    published = yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())
     rows = {}
     for task in tasks:
         margin, warning = tie_margin(runs, task)
-        figures = dict(zip(published["models"], published["tasks"].get(task, []), strict=False))
-        rows[task] = _task_row(task, runs, figures, margin)
+        rows[task] = _task_row(task, runs, _papers_figures(task, runs), margin)
         if warning:
             warnings.append(warning)
     report = Report(
@@ -54,6 +53,21 @@ def compare(
     spending = {run.label: allocation(run) for run in runs}
     ranking = leaderboard(runs, tasks)
     return replace(report, episodes=base.config["budget"], leaderboard=ranking, allocation=spending), runs
+
+
+@cache
+def _published() -> Any:
+    return yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())
+
+
+def _papers_figures(task: str, runs: Sequence[FinishedRun]) -> dict[str, float]:
+    """The paper's best value for each of its models. Empty unless every run had the paper's start and budget."""
+    published = _published()
+    for run in runs:
+        same_budget = all(run.config.get(key) == value for key, value in published["budget"].items())
+        if run.stage == "ttrl" or not same_budget or run.tasks[task].start != "paper":
+            return {}
+    return dict(zip(published["models"], published["tasks"].get(task, []), strict=False))
 
 
 def _warnings(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> list[str]:

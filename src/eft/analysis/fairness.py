@@ -48,6 +48,12 @@ def common_tasks(runs: Sequence[FinishedRun], compared: Sequence[str]) -> list[s
             versions = {each.tasks[task].version for each in (base, run)}
             if base.in_format_1 or run.in_format_1:
                 versions = {each.tasks[task].version_in_format_1 or each.tasks[task].version for each in (base, run)}
+            starts = [each.tasks[task].start for each in (base, run)]
+            if len(versions) > 1 and starts.count("paper") == 1:
+                raise UserError(
+                    f"{pair} ran different versions of {task}, since only one had the paper's start; "
+                    "evaluate both with the same start="
+                )
             if len(versions) > 1:
                 raise UserError(f"{pair} ran different versions of {task}; evaluate both on the same one")
     return tasks

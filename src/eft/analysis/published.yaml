@@ -1,4 +1,5 @@
 # Best values that the paper reports (Lee et al., arXiv 2606.29082). It gives no error bars.
+budget: {iterations: 100, max_new_tokens: 30000}
 models: [Qwen3.5-2B, Finch-2B, Qwen3.5-4B, Finch-4B, Qwen3-8B, Finch-8B, Qwen3.5-9B, Finch-9B]
 tasks:
   erdos_min_overlap: [0.381737, 0.381346, 0.416924, 0.38646, 0.403585, 0.381236, 0.385512, 0.3811]

@@ -154,4 +154,4 @@ def _published(report: Report) -> Table:
     tasks = {name: task.published for name, task in report.tasks.items() if task.published}
     models = list(dict.fromkeys(model for figures in tasks.values() for model in figures))
     rows = [[name, *(number(figures.get(model)) for model in models)] for name, figures in tasks.items()]
-    return Table("The paper's figures, from its own starting programs and 100 attempts", ["task", *models], rows)
+    return Table("The paper's figures, for the tasks that had its start and its budget", ["task", *models], rows)

@@ -14,7 +14,7 @@ from eft.llm.mutator import Mutator
 from eft.llm.provision import open_server
 from eft.llm.scripted import ScriptedMutator
 from eft.machine import gpu_count
-from eft.migration import as_in_format_1
+from eft.migration import as_it_began
 from eft.models.checkpoints import PROVENANCE, ModelDescription, Provenance
 from eft.models.thinking import resolve_thinking, template_of
 from eft.runs import NOTHING_UPCOMING, Upcoming, began_in_format_1, is_finished, read_manifest
@@ -35,14 +35,13 @@ _started_well: set[tuple[str, Limits]] = set()  # task versions, which a pipelin
 def plan_search(stage: str, config: SearchConfig | TestTimeRL, upcoming: Upcoming = NOTHING_UPCOMING) -> SearchPlan:
     """Resolve the tasks, the model and the thinking mode. A dry run, which reads no weights, gets no model."""
     from_format_1 = began_in_format_1(config.out)
-    if from_format_1:
-        config = as_in_format_1(config)
+    config = as_it_began(config, read_manifest(config.out))
     weights: str | None
     if isinstance(config, TestTimeRL):
-        tasks = [resolve_one(config.task, config)]
+        tasks = [resolve_one(config.task, config, config.sandbox.gpu, cards=not from_format_1)]
         weights = config.model.weights
     else:
-        tasks = resolve(config.tasks, config)
+        tasks = resolve(config.tasks, config, config.sandbox.gpu, cards=not from_format_1)
         weights = config.weights or _folder_behind(config.endpoint)
     check_templates(config.search, tasks)
     if config.dry_run or upcoming.includes(weights):

@@ -35,6 +35,8 @@ def resolve_terms(config: SearchConfig | TestTimeRL, tasks: Sequence[Task], samp
     searches = not isinstance(config, PolicyConfig) or config.has_mutator
     terms = _from_settings(config.model_dump(mode="json"), searches)
     terms = {name: value for name, value in terms.items() if not is_under(name, config.without_effect())}
+    if starts := sorted({task.start for task in tasks if task.start}):
+        terms["start"] = " or ".join(starts)
     if searches:
         terms["search.choose"] = _IN_TTRL if isinstance(config, TestTimeRL) else describe_chooser(config.search)
         terms["search.mode"] = " or ".join(sorted({edit_mode(config.search, task) for task in tasks}))

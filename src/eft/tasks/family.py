@@ -1,32 +1,33 @@
 """Loads a family of tasks from a folder in our layout. docs/tasks.md describes it."""
 
-import math
-import runpy
+import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import numpy as np
 import yaml
 from jinja2 import StrictUndefined, Template, TemplateError, TemplateSyntaxError
-from pydantic import AfterValidator, Field, PositiveFloat, ValidationError
+from pydantic import AfterValidator, Field, PositiveFloat, StringConstraints, ValidationError
 
 from eft import migration
-from eft.config import Settings
+from eft.config import Settings, TaskSources, one_or_many
 from eft.errors import UserError, first_problem
 from eft.identity import digest, digest_files, digest_folder
-from eft.sandbox.candidate import describe
-from eft.sandbox.client import Sandbox
-from eft.sandbox.job import Invalid
+from eft.sandbox.job import Access
 from eft.tasks import cpp
+from eft.tasks.interpreter import Interpreter, find_interpreter
 from eft.tasks.outside_data import OutsideData
-from eft.tasks.task import SUFFIXES, Evaluation, Task, signed_score
+from eft.tasks.scorer import Scorer
+from eft.tasks.starts import StartingPoint, paper_starts
+from eft.tasks.task import SUFFIXES, Task
 from eft.tasks.upstream import Upstream
 from eft.tasks.versioning import scoring_files
+
+_CATALOG = Path(__file__).resolve().with_name("catalog")
+# Where things are, and the other tasks, are no part of a task's version. The content that it uses is.
+_NOT_RULES = {"tasks", "folder", "data", "python", "readable", "environment"}
+_VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_]\w*$")]
 
 
 class Variant(Settings):
@@ -50,7 +51,12 @@ class Family(Settings):
     timeout: PositiveFloat
     signed: bool = False  # its values may be 0 or negative
     timed: bool = False  # its score depends on speed, so it runs alone
-    ships: tuple[str, ...] = ()  # files of this folder that go beside the program
+    ships: Annotated[
+        tuple[str, ...], one_or_many
+    ] = ()  # files and subfolders of this folder that go beside the program
+    python: str | None = None  # the interpreter of its programs, unless `python=` names one
+    readable: Annotated[tuple[str, ...], one_or_many] = ()  # further paths that its programs may read
+    environment: dict[_VariableName, str | None] = Field(default_factory=dict)  # None takes the user's value
     data: OutsideData | None = None
     tasks: dict[str, Variant]
 
@@ -58,49 +64,86 @@ class Family(Settings):
     def read(cls, folder: Path) -> "Family":
         path = folder / "task.yaml"
         try:
-            return cls.model_validate({**yaml.safe_load(path.read_bytes()), "folder": folder.resolve()})
+            family = cls.model_validate({**yaml.safe_load(path.read_bytes()), "folder": folder.resolve()})
         except ValidationError as error:
             raise UserError(f"{path}: {first_problem(error)}") from None
         except (yaml.YAMLError, TypeError) as error:
             raise UserError(f"{path}: {error}") from None
+        if family.python and family.language != "python":
+            raise UserError(f"{path}: python has no effect, since the language is {family.language}")
+        return family
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.folder.parent == _CATALOG
 
     def lacks(self, name: str, folders: Mapping[str, Path | None]) -> str | None:
         if self.language == "cpp" and not shutil.which(cpp.COMPILER):
             return f"a C++ compiler ({cpp.COMPILER})"
         return self.data.lacks(folders, self.tasks[name].params) if self.data else None
 
-    def task(self, name: str, variant: Variant, files: Sequence[Path] = (), upstream: Upstream | None = None) -> Task:
+    def task(
+        self,
+        name: str,
+        variant: Variant,
+        files: Sequence[Path] = (),
+        upstream: Upstream | None = None,
+        sources: TaskSources | None = None,
+    ) -> Task:
         """Build a variant's task.
 
-        `files` are its data, and `upstream` replaces the statement and the starting program.
+        `files` are its data, and `upstream` replaces the statement and the starting program. `sources` has the
+        user's `start=` and `python=`; without it the task is just as this folder gives it.
         """
         if upstream:
-            statement = upstream.statement
-            program = upstream.program
+            start = StartingPoint("upstream", upstream.statement, upstream.program, upstream.helpers)
         else:
-            source = self.folder / f"program{SUFFIXES[self.language]}.jinja"
-            statement = self._fill("the statement in task.yaml", self.statement, variant, files)
-            program = self._fill(source.name, source.read_text(encoding="utf-8-sig"), variant, files)
-        scorer = _Scorer(self, variant, files, upstream.helpers if upstream else {})
-        rules = (self.model_dump(mode="json", exclude={"tasks", "folder", "data"}), variant.params, variant.reference)
-        own_files = {*scoring_files(self.folder), *(self.folder / name for name in self.ships)}
+            start = self._starting_point(name, variant, files, sources)
+        takes_python = self.language == "python" and not self.is_built_in
+        interpreter = self._interpreter(sources.python if sources else None) if takes_python else None
+        access = Access(self._readable_paths(), self._variables(), interpreter.path if interpreter else None)
+        shipped = self._shipped_files()
+        scorer = Scorer(self, variant, files, shipped, start.helpers, access)
+
+        rules = (self.model_dump(mode="json", exclude=_NOT_RULES), variant.params, variant.reference)
+        own_files = {*scoring_files(self.folder), *shipped}
         own_files.discard(self.folder / "task.yaml")  # what it says of this task is in `rules`; the others may change
         code = digest_folder(self.folder, own_files)
         data = digest_files(files)
+        parts = [rules, start.statement, start.program, code, data, start.helpers]
+        if access != Access():
+            parts.append(self._digest_access(access, interpreter))
+        parts_in_format_1 = (rules, start.statement, start.program, *migration.family_hashes(self.folder, files, data))
         return Task(
             name=name,
             domain=self.domain,
-            statement=statement,
-            program=program,
+            statement=start.statement,
+            program=start.program,
             language=self.language,
             maximize=self.direction == "maximize",
             best_human=variant.best_human,
             best_known=variant.best_known,
-            version=digest(rules, statement, program, code, data, scorer.helpers)[:12],
-            version_in_format_1=digest(rules, statement, program, migration.family_code_hash(self.folder), data)[:12],
+            version=digest(*parts)[:12],
+            version_in_format_1=digest(*parts_in_format_1)[:12],
             evaluate=scorer.evaluate,
+            start=start.name,
+            takes_python=takes_python,
+            timeout=self.timeout,
             timed=self.timed,
         )
+
+    def _starting_point(
+        self, name: str, variant: Variant, files: Sequence[Path], sources: TaskSources | None
+    ) -> StartingPoint:
+        source = self.folder / f"program{SUFFIXES[self.language]}.jinja"
+        if not source.is_file():
+            raise UserError(f"{self.folder} lacks its starting program, {source.name}")
+        statement = self._fill("the statement in task.yaml", self.statement, variant, files)
+        program = self._fill(source.name, source.read_text(encoding="utf-8-sig"), variant, files)
+        if not (sources and self.is_built_in and name in paper_starts()):
+            return StartingPoint(None, statement, program)
+        short = StartingPoint("short", statement, program)
+        return short if sources.start == "short" else paper_starts()[name].in_place_of(short, variant.params, files)
 
     def _fill(self, where: str, text: str, variant: Variant, files: Sequence[Path]) -> str:
         try:
@@ -109,79 +152,47 @@ class Family(Settings):
             line = f", line {error.lineno}" if isinstance(error, TemplateSyntaxError) else ""
             raise UserError(f"{self.folder}, {where}{line}: {error}") from None
 
+    def _interpreter(self, users_choice: str | None) -> Interpreter | None:
+        if users_choice:
+            return find_interpreter(users_choice)
+        if self.python:
+            return find_interpreter(str(self._existing("python", self.python)) if "/" in self.python else self.python)
+        return None
 
-@dataclass(frozen=True)
-class _Scorer:
-    """Gets a value from the family's verifier.py, given the candidate's answer, or from its judge.py."""
+    def _shipped_files(self) -> list[Path]:
+        files = []
+        for name in self.ships:
+            path = self._existing("ships", name)
+            if ".." in path.parts or not path.is_relative_to(self.folder):
+                raise UserError(f"{self.folder / 'task.yaml'}: ships names {name}, outside the folder; use readable")
+            files += _files_at(path)
+        return files
 
-    family: Family
-    variant: Variant
-    files: Sequence[Path]
-    helpers: Mapping[str, str]
+    def _readable_paths(self) -> tuple[Path, ...]:
+        return tuple(self._existing("readable", name).resolve() for name in self.readable)
 
-    @cached_property
-    def verifier(self) -> Mapping[str, Any]:
-        path = self.family.folder / "verifier.py"
-        if self.judge:
-            return {}
-        with self._blaming_verifier():
-            functions = runpy.run_path(str(path))
-        if "verify" not in functions:
-            raise UserError(f"{path} must define verify(answer, **params)")
-        return functions
+    def _existing(self, key: str, name: str) -> Path:
+        """A path in task.yaml, where a relative one starts from the folder."""
+        path = self.folder / Path(name).expanduser()
+        if not path.exists():
+            raise UserError(f"{self.folder / 'task.yaml'}: {key} names {name}, which does not exist")
+        return path
 
-    @contextmanager
-    def _blaming_verifier(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            raise UserError(f"{self.family.folder / 'verifier.py'}: {describe(error, 'verifier.py')}") from None
+    def _variables(self) -> dict[str, str]:
+        for name, value in self.environment.items():
+            if name in ("HOME", "TMPDIR"):
+                raise UserError(f"{self.folder / 'task.yaml'}: {name} is always the program's scratch folder")
+            if value is None and name not in os.environ:
+                raise UserError(f"{self.folder / 'task.yaml'} takes the variable {name} from you, and it is not set")
+        return {name: os.environ[name] if value is None else value for name, value in self.environment.items()}
 
-    @property
-    def judge(self) -> Path | None:
-        path = self.family.folder / "judge.py"
-        return path if path.exists() else None
+    def _digest_access(self, access: Access, interpreter: Interpreter | None) -> str:
+        """The user's own variables count by name alone: they may be keys, or say where something is."""
+        contents = [digest_folder(path, _files_at(path)) for path in access.readable]
+        return digest(contents, self.environment, interpreter.packages if interpreter else None)
 
-    @property
-    def params(self) -> dict[str, Any]:
-        return self.variant.params | ({"files": self.files} if self.family.data else {})
 
-    @cached_property
-    def arguments(self) -> Sequence[Any]:
-        return [self.params] if self.judge else self._ask("inputs", ())
-
-    @cached_property
-    def beside_program(self) -> dict[str, str]:
-        shipped = {name: (self.family.folder / name).read_text(encoding="utf-8") for name in self.family.ships}
-        return {**shipped, **self.helpers, **self._ask("modules", {})}
-
-    def _ask(self, function: str, otherwise: Any) -> Any:
-        if function not in self.verifier:
-            return otherwise
-        with self._blaming_verifier():
-            return self.verifier[function](**self.params)
-
-    async def evaluate(self, code: str, sandbox: Sandbox) -> Evaluation:
-        family = self.family
-        verifier = self.verifier
-        files = self.beside_program | {f"program{SUFFIXES[family.language]}": code}
-        outcome = await sandbox.call(files, family.entry, family.timeout, self.arguments, self.judge, family.timed)
-        if outcome.error is not None:
-            return Evaluation.invalid(outcome.error, outcome.timed_out, outcome.output)
-        try:
-            with np.errstate(all="ignore"):
-                value = float(outcome.value if self.judge else verifier["verify"](outcome.value, **self.params))
-                drawing = verifier["draw"](outcome.value) if "draw" in verifier else None
-        except Exception as error:  # a verifier need not foresee every shape of answer
-            reason = describe(error, "verifier.py")
-            return Evaluation.invalid(reason if isinstance(error, Invalid) else f"the verifier raised {reason}")
-        return Evaluation.valid(value, self._score(value), drawing)
-
-    def _score(self, value: float) -> float:
-        ratio = value / self.variant.reference
-        maximize = self.family.direction == "maximize"
-        if self.family.signed:
-            return signed_score(ratio if maximize else -ratio)
-        if math.isfinite(ratio) and (ratio < 0 or (ratio == 0 and not maximize)):
-            raise UserError(f"a program's value is {value:g}; set `signed: true` in {self.family.folder / 'task.yaml'}")
-        return ratio if maximize else 1 / ratio
+def _files_at(path: Path) -> list[Path]:
+    if path.is_dir():
+        return sorted(scoring_files(path))
+    return [path] if path.is_file() else []

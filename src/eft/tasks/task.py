@@ -14,6 +14,7 @@ from eft.tasks.gym.arena import Environment
 from eft.terminal import printable
 
 SUFFIXES = {"python": ".py", "cpp": ".cpp"}
+StartName = Literal["paper", "short", "upstream"]  # whose statement and starting program a task has
 
 
 def signed_score(value: float) -> float:
@@ -76,6 +77,7 @@ class TaskDescription:
     version: str
     third_party: bool
     version_in_format_1: str | None = None  # None where `version` is that already
+    start: StartName | None = None
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,9 @@ class Task:
     version_in_format_1: str
     evaluate: Callable[[str, Sandbox], Awaitable[Evaluation]]
     third_party: bool = False  # scored by an evaluator that is not ours
+    start: StartName | None = None  # None where there is no choice
+    takes_python: bool = False  # a task in our layout that runs under the interpreter of `python=`
+    timeout: float | None = None  # seconds that one evaluation may take
     timed: bool = False  # its score depends on speed
     environment: Environment | None = None  # for a task whose program is a policy
     mode: Literal["diff", "rewrite"] = "diff"  # unless the search says otherwise
