@@ -7,6 +7,6 @@ defaults:
   - search: paper
   - model: null
 
-tasks: training          # a suite, or a list of task names and folders
+tasks: training          # a suite, or a list of task names and folders; galapagos is hundreds of real tasks
 seeds: 1
 out: outputs/collect

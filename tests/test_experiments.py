@@ -11,7 +11,8 @@ from eft.runs import open_run
 from tests.helpers import CPU_ZERO3, ROOT, eft, free_port, read, run
 
 # Self-improvement needs a model that writes valid programs, and is tested with one in test_ttrl.py.
-PRESETS = sorted({path.stem for path in (ROOT / "conf/experiment").iterdir()} - {"self_improve"})
+# The paper's collection needs a teacher, and is tested with one in test_galapagos.py.
+PRESETS = sorted({path.stem for path in (ROOT / "conf/experiment").iterdir()} - {"self_improve", "collection"})
 SHORT_SEARCH = "extra.eval='tasks=erdos_min_overlap search=short seeds=1 iterations=1 max_new_tokens=1'"
 
 

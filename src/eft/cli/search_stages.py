@@ -19,13 +19,13 @@ from eft.models.checkpoints import PROVENANCE, ModelDescription, Provenance
 from eft.models.thinking import resolve_thinking, template_of
 from eft.runs import NOTHING_UPCOMING, Upcoming, began_in_format_1, is_finished, read_manifest
 from eft.sandbox.client import Sandbox
-from eft.search.cost import estimate
+from eft.search.cost import estimate, estimate_core_hours
 from eft.search.event_loop import run_to_the_end
 from eft.search.per_task import check_templates
 from eft.search.results import SEARCHING_STAGES, ResultsFile
 from eft.search.runner import SearchPlan, require_valid_starts, search_all
 from eft.search.terms import read_terms
-from eft.tasks.suites import resolve, resolve_one
+from eft.tasks.suites import chosen_in_bulk, resolve, resolve_one
 from eft.tasks.task import Task
 from eft.terminal import say
 
@@ -44,14 +44,18 @@ def plan_search(stage: str, config: SearchConfig | TestTimeRL, upcoming: Upcomin
         tasks = resolve(config.tasks, config, config.sandbox.gpu, cards=not from_format_1)
         weights = config.weights or _folder_behind(config.endpoint)
     check_templates(config.search, tasks)
+    # One task of hundreds must not stop a collection. Evaluations are compared, so they need all of theirs.
+    optional = frozenset(
+        chosen_in_bulk(config.tasks) if stage == "collect" and isinstance(config, SearchConfig) else ()
+    )
     if config.dry_run or upcoming.includes(weights):
-        return SearchPlan(stage, config, tasks, None, None, unsettled=("thinking",))
+        return SearchPlan(stage, config, tasks, None, None, ("thinking",), optional)
     template = template_of(weights) if weights else None
     asked = config.thinking
     if template and asked is not None and resolve_thinking(template, asked) != asked and not from_format_1:
         raise UserError(f"thinking={str(asked).lower()} has no effect: the chat template of {weights} has no such mode")
     model = ModelDescription.of(weights) if weights else ModelDescription(config.endpoint.model or "scripted mutator")
-    plan = SearchPlan(stage, config, tasks, model, weights)
+    plan = SearchPlan(stage, config, tasks, model, weights, optional=optional)
     if isinstance(config, TestTimeRL) or config.thinking_like is None or asked is not None:
         return plan
     if upcoming.includes(config.thinking_like):
@@ -91,7 +95,8 @@ def check_search(plan: SearchPlan) -> bool:
     async def try_out() -> None:
         if config.endpoint.url:
             await _ask_the_endpoint(config)
-        tasks = [task for task in plan.tasks if (task.version, config.sandbox) not in _started_well]
+        required = [task for task in plan.tasks if task.name not in plan.optional]
+        tasks = [task for task in required if (task.version, config.sandbox) not in _started_well]
         if tasks:
             await _try_starting_programs(tasks, config.sandbox)
 
@@ -129,11 +134,13 @@ def search(stage: str, config: SearchConfig) -> ResultsFile | None:
     if not config.scripted:
         say(estimate(plan.config, plan.tasks))
     if config.dry_run:
+        if stage == "collect":
+            say(run_to_the_end(estimate_core_hours(config, plan.tasks)))
         return None
     if (read_manifest(config.out) or {}).get("finished"):
         _confirm_the_served_model(config)
     assert isinstance(plan.config, SearchConfig)
-    return plan.run(partial(search_all, plan.config, plan.tasks, open_mutator))
+    return plan.run(partial(search_all, plan.config, plan.tasks, plan.optional, open_mutator))
 
 
 @asynccontextmanager

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Collection, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,7 +22,7 @@ from eft.search.per_task import describe_chooser, describe_templates
 from eft.search.results import ResultsFile, SearchResult
 from eft.search.terms import resolve_terms
 from eft.tasks.task import Evaluation, Task
-from eft.terminal import progress, say, show_table
+from eft.terminal import progress, say, show_table, warn
 
 OpenMutator = Callable[[SearchConfig, Sandbox], AbstractAsyncContextManager[Mutator]]
 Start = Callable[[], None]  # ties the folder to the config; call it before writing anything there
@@ -39,6 +39,7 @@ class SearchPlan:
     model: ModelDescription | None  # None while a pipeline has yet to train it
     weights: str | None  # the folder or hub id that `model` describes, if any
     unsettled: tuple[str, ...] = ()  # settings that depend on what a pipeline has yet to write
+    optional: frozenset[str] = frozenset()  # the tasks that are left out if their starting program is invalid
 
     @property
     def identity(self) -> Identity:
@@ -74,19 +75,26 @@ class SearchPlan:
                 finally:
                     run.abandon_if_empty()
                 model = replace(self.model, answered_by=sampling.answered_by) if sampling else self.model
-                tasks = {task.name: task.describe() for task in self.tasks}
+                searched = {result.task for result in found}
+                tasks = {task.name: task.describe() for task in self.tasks if task.name in searched}
                 ResultsFile(model, tasks, found, resolve_terms(self.config, self.tasks, sampling)).write(out)
                 run.finish()
         return ResultsFile.read(out)
 
 
-async def search_all(config: SearchConfig, tasks: Sequence[Task], open_mutator: OpenMutator, start: Start) -> Searched:
+async def search_all(
+    config: SearchConfig, tasks: Sequence[Task], optional: Collection[str], open_mutator: OpenMutator, start: Start
+) -> Searched:
     sandbox = Sandbox(config.sandbox)
     from eft.search.loop import SearchLoop, run_loops  # OpenEvolve takes as long to import as the sandbox to start
 
     async with sandbox:
         async with open_mutator(config, sandbox) as mutator:
-            initial = await initial_evaluations(config.out, tasks, sandbox, start)
+            initial = await initial_evaluations(config.out, tasks, sandbox, start, optional)
+            for name, evaluation in initial.items():
+                if evaluation.error is not None:
+                    warn(f"Left out {name}, whose starting program is invalid here: {evaluation.error}")
+            tasks = [task for task in tasks if initial[task.name].error is None]
             seeds = range(config.seeds)
             loops = [SearchLoop(task, seed, initial[task.name], config, sandbox) for task in tasks for seed in seeds]
             with progress("Searching", len(loops) * config.iterations) as advance:
@@ -111,23 +119,34 @@ async def search_all(config: SearchConfig, tasks: Sequence[Task], open_mutator: 
 
 
 async def initial_evaluations(
-    out: Path, tasks: Sequence[Task], sandbox: Sandbox, start: Start
+    out: Path, tasks: Sequence[Task], sandbox: Sandbox, start: Start, optional: Collection[str] = ()
 ) -> dict[str, Evaluation]:
     """Measure the starting programs, and keep the result: a noisy score would change a resumed search's prompts."""
     path = out / ".initial.json"
     if path.exists() and any(out.glob("*/seed-*")):
         return {name: Evaluation(**fields) for name, fields in read_json(path).items()}
-    evaluations = await asyncio.gather(*(measure_start(task, sandbox) for task in tasks))
-    require_valid_starts(tasks, evaluations)
+    with progress("Measuring the starting programs", len(tasks)) as advance:
+
+        async def measure(task: Task) -> Evaluation:
+            evaluation = await measure_start(task, sandbox)
+            advance()
+            return evaluation
+
+        evaluations = await asyncio.gather(*map(measure, tasks))
+    require_valid_starts(tasks, evaluations, optional)
     start()
     initial = {task.name: evaluation for task, evaluation in zip(tasks, evaluations, strict=True)}
     write_json(path, {name: vars(evaluation) for name, evaluation in initial.items()})
     return initial
 
 
-def require_valid_starts(tasks: Sequence[Task], evaluations: Sequence[Evaluation]) -> None:
+def require_valid_starts(
+    tasks: Sequence[Task], evaluations: Sequence[Evaluation], optional: Collection[str] = ()
+) -> None:
+    """Raise unless every start is valid. Those of `optional` tasks need not be, as long as one task is left."""
+    none_is_left = all(evaluation.error is not None for evaluation in evaluations)
     for task, evaluation in zip(tasks, evaluations, strict=True):
-        if evaluation.error is not None:
+        if evaluation.error is not None and (none_is_left or task.name not in optional):
             raise UserError(f"the starting program of {task.name} is invalid: {evaluation.error}")
 
 
