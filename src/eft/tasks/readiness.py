@@ -11,6 +11,7 @@ from eft.tasks.interpreter import find_interpreter
 
 # The benchmarks that their cards call external for data or a GPU, which we can provide.
 _PROVIDED_FOR = ("LLM-SRBench", "GPU-MODE")
+_ALGOTUNE_EXTRA = 'the libraries of an extra: pip install ".[algotune]"'
 _BLACKWELL = 10  # its compute capability
 # What a card says only in prose, or not at all.
 _NEVER_READY = {
@@ -44,7 +45,7 @@ def machine_lacks(card: Card, python: str | None, gpu_allowed: bool) -> str | No
     unlisted = [library for start, library in _UNLISTED_LIBRARIES.items() if card.name.startswith(start)]
     if missing := [name for name in [*card.library, *unlisted] if _normal(name) not in _installed(python)]:
         in_the_extra = card.organization in ("AlgoTune", "AlphaEvolve")
-        return "the libraries of the algotune extra" if in_the_extra else f"the libraries {', '.join(missing)}"
+        return _ALGOTUNE_EXTRA if in_the_extra else f"the libraries {', '.join(missing)}"
     if card.status == "external" and card.organization not in _PROVIDED_FOR:
         return "what its card describes"
     return None

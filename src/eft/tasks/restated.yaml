@@ -16,6 +16,7 @@ words:
   radii: radii|radius|rayon|radien|радиус|半径|r_?i\b
   faster: fast|speed|quick|run(ning)? ?time|wall-clock|least time|time per|schnell|beschleunig|accél|rapide|ускор|быстр|加速|高速
   gpus: gpu|accelerator|\bcards?\b|device|显卡|grafikkarte|видеокарт
+  notemplate: (?! characters)  # OpenEvolve's prompt says that the code exceeds 500 characters
   tree: \btree|\bbaum|arbre|дерев|树|木
 
 tasks:
@@ -133,12 +134,12 @@ tasks:
       within: 1000
   ahc058:
     - must: ['りんご|リンゴ|林檎', '機械|マシン', '強化|パワー|レベル|level']
-    - must: ['#500#', '#10#', '#4#', '-1\b']
-      clues: ['log_?2|binary logarithm', 'upgrade|power|強化', 'tier|level|レベル', 'apple|machine|generator|機械', 'turn|round|ターン']
+    - must: ['#500#{notemplate}', '#10#', '#4#', '-1\b']
+      clues: ['log_?2|binary logarithm', 'upgrade|power|強化', '\btier|level|レベル', 'apple|machine|generator|機械', '\bturn|\bround|ターン']
       needs: 4
       unless: ['\bgrid\b']
-    - must: ['#500#', '#10#', 'log_?2|logarithm|对数|対数|логарифм']
-      clues: ['#4#', '(?<![\w)])-1\b|wait|\bpass', 'cost|price|pay|purchase|\bdue|subtract', 'upgrade|power|boost|efficien|p_?ij', 'turn|round|\bday|t=1']
+    - must: ['#500#{notemplate}', '#10#', 'log_?2|logarithm|对数|対数|логарифм']
+      clues: ['#4#', '(?<![\w)])-1\b|wait|\bpass', 'cost|price|pay|purchase|\bdue|subtract', 'upgrade|power|boost|efficien|p_?ij', '\bturn|\bround|\bday|t=1']
       needs: 3
       unless: ['\bgrid\b']
       within: 1000
@@ -219,11 +220,11 @@ tasks:
       needs: 3
       within: 1000
   polynomial_real:
-    - must: ['polyn[oô]m|np\.roots|многочлен|多项式|多項式', '\broots?\b|zeros\b|nullstell|racine|корн|根', '#50[01]#', '{faster}']
+    - must: ['polyn[oô]m|np\.roots|многочлен|多项式|多項式', '\broots?\b|zeros\b|nullstell|racine|корн|根', '#50[01]#{notemplate}', '{faster}']
       clues: ['\breal\b|reell|réel|веществ|действительн|实|実数']
       needs: 1
       unless: ['conjugate']
-    - must: ['#50[01]#', '\broots?\b|zeros\b|companion|eigvals|crossing|prod']
+    - must: ['#50[01]#{notemplate}', '\broots?\b|zeros\b|companion|eigvals|crossing|prod']
       clues: ['\breal\b|no complex', 'polynom|degree|coeffic|powers of|x\^k', '{faster}|latency|\btime|how long', '1e-6|10\^-6|6 digits']
       needs: 3
       unless: ['conjugate']

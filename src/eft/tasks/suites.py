@@ -49,12 +49,13 @@ class FamilySource:
 
     name: str
     family: Family
+    cards: bool  # whether to read the card of its `upstream` folder
 
     def lacks(self, sources: TaskSources, gpu: bool) -> str | None:
         return self.family.lacks(self.name, sources.task_data)
 
     def task(self, sources: TaskSources) -> Task:
-        return _build(self.name, self.family, sources)
+        return _build(self.name, self.family, sources, self.cards)
 
 
 def resolve(names: Sequence[str], sources: TaskSources, gpu: bool = False, cards: bool = True) -> list[Task]:
@@ -136,12 +137,12 @@ def resolve_one(name: str, sources: TaskSources, gpu: bool = False, cards: bool 
 def _find(name: str, sources: TaskSources, gpu: bool, cards: bool) -> Sequence[Task | FamilySource | CardSource]:
     folder = Path(name).expanduser()
     if name in built_in():
-        return [FamilySource(name, built_in()[name])]
+        return [FamilySource(name, built_in()[name], cards)]
     if is_packaged(name):
         return packaged(name) if galapagos.is_one_task(name) else _ready_for_training(name, sources, gpu)
     if (folder / "task.yaml").is_file():
         family = Family.read(folder)
-        return [FamilySource(member, family) for member in family.tasks]
+        return [FamilySource(member, family, cards) for member in family.tasks]
     if cards and (folder / CARD).is_file():
         return [_card_source(Card.read(folder), packaged=False)]
     if (folder / "statement.txt").is_file():
@@ -157,13 +158,15 @@ def _find(name: str, sources: TaskSources, gpu: bool, cards: bool) -> Sequence[T
     raise UserError(f"{name!r} is not a task, a suite, a Gymnasium id or a task folder; {hint}")
 
 
-def _build(name: str, family: Family, sources: TaskSources) -> Task:
+def _build(name: str, family: Family, sources: TaskSources, cards: bool) -> Task:
     variant = family.tasks[name]
     try:
         files = family.data.files(sources.task_data, variant.params) if family.data else []
     except UserError as error:
         raise UserError(f"{name} lacks {error}") from None
-    upstream = Upstream.read(sources.upstream[name]) if name in sources.upstream else None
+    upstream = None
+    if folder := sources.upstream.get(name):
+        upstream = Upstream.of_card(Card.read(folder)) if cards and (folder / CARD).is_file() else Upstream.read(folder)
     return family.task(name, variant, files, upstream, sources)
 
 
