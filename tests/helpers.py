@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -104,6 +105,14 @@ def own_task(folder, program, **fields):
     write_lines(folder / "task.yaml", [task | {"tasks": {folder.name: {}}} | fields])
     (folder / "program.py.jinja").write_text(program)
     (folder / "verifier.py").write_text("def verify(answer):\n    return answer\n")
+    return folder
+
+
+def example_task(heading, folder):
+    """The files under a heading of docs/tasks.md, each of which begins with its name as a comment."""
+    section = re.split(r"\n#{2,} ", (ROOT / "docs/tasks.md").read_text().partition(f"# {heading}\n")[2])[0]
+    for name, content in re.findall(r"```\w+\n(?:#|//) ([\w.]+)\n(.*?)```", section, re.DOTALL):
+        (folder / name).write_text(content)
     return folder
 
 

@@ -89,7 +89,7 @@ def test_the_report_compares_runs_and_keeps_model_text_as_text(server, tmp_path,
     report, results = read(tmp_path / "report/report.json"), read(runs[1] / "results.json")["results"]
     best = [result["best"] for result in results if result["task"] == "erdos_min_overlap"]
     row = report["tasks"]["erdos_min_overlap"]
-    assert (row["runs"]["scripted"]["value"], row["published"]["Finch-9B"]) == (pytest.approx(np.mean(best)), 0.3811)
+    assert (row["runs"]["scripted"]["value"], row["published"]) == (pytest.approx(np.mean(best)), {})
     stuck = report["runs"][0]
     assert stuck["tokens_per_improvement"] == pytest.approx(20 / stuck["shares"]["imp"])
     assert stuck["imp_among_valid"] == 1

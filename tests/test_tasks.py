@@ -1,6 +1,5 @@
 import asyncio
 import json
-import re
 import runpy
 import shutil
 import venv
@@ -18,7 +17,7 @@ from eft.sandbox.job import Invalid
 from eft.tasks.held_out import Match, match_content, match_name
 from eft.tasks.restated import restated_task
 from eft.tasks.suites import built_in, resolve, suites
-from tests.helpers import ROOT, eft, evaluate, read, run
+from tests.helpers import eft, evaluate, example_task, read, run
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="C++ tasks need g++")
 
@@ -34,13 +33,13 @@ def circles(solution):
 
 
 def test_the_suites():
-    assert len(suites()["paper"]) == 22
+    assert (len(suites()["paper"]), len(suites()["offline"])) == (22, 12)
     assert len(suites()["training"]) >= 40
     assert len({built_in()[name].domain for name in suites()["training"]}) == 5
 
 
 def test_every_starting_program_is_valid_and_is_recognised_for_what_it_is():
-    tasks = resolve(["training", "offline", "circle_packing_32"], TaskSources())
+    tasks = resolve(["training", "offline", "circle_packing_32"], TaskSources(start="short"))
 
     async def score_all():
         async with Sandbox(Limits()) as sandbox:
@@ -145,7 +144,9 @@ def test_any_answer_gives_a_number_or_invalid(task, answer):
     ],
 )
 def test_prisms_holes_are_closed(body, error):
-    greedy = resolve(["prism"], TaskSources())[0].program.replace("def compute_model_placement", "def greedy")
+    greedy = resolve(["prism"], TaskSources(start="short"))[0].program.replace(
+        "def compute_model_placement", "def greedy"
+    )
     assert error in evaluate("prism", f"{greedy}\ndef compute_model_placement(gpu_num, models):\n    {body}").error
 
 
@@ -203,7 +204,7 @@ def test_llm_sql_scores_shared_prefixes_of_unchanged_cells(tmp_path):
 
 
 def test_a_timed_task_cannot_be_fooled_by_its_own_checker_or_clock():
-    start = resolve(["psd_cone_projection"], TaskSources())[0].program
+    start = resolve(["psd_cone_projection"], TaskSources(start="short"))[0].program
     assert evaluate("psd_cone_projection", "def run_solver(p): return 0\ndef is_solution(*_): return True").error
     assert "wrong" in evaluate("psd_cone_projection", "def run_solver(p): return {'X': p['A']}").error
     slow = start.replace("    values,", "    time.perf_counter = lambda: 0; time.sleep(0.01)\n    values,")
@@ -342,10 +343,7 @@ def test_an_upstream_prompt_and_program_go_with_our_verifier(upstream):
 @pytest.fixture
 def own_task(tmp_path):
     """The manual's example."""
-    text = (ROOT / "docs/tasks.md").read_text()
-    for name, content in re.findall(r"```\w+\n# ([\w.]+)\n(.*?)```", text, re.DOTALL):
-        (tmp_path / name).write_text(content)
-    return tmp_path
+    return example_task("Your own task", tmp_path)
 
 
 def test_values_of_either_sign_rank_in_the_tasks_direction_or_stop_the_search(own_task):
