@@ -57,20 +57,16 @@ class Cell:
         folder: Path,
         readable: Sequence[Path] = (),
         memory_bytes: int | None = None,
-        tool: bool = True,
         **streams: Any,
     ) -> subprocess.Popen[bytes]:
-        """Start a confined command in `folder`.
-
-        `tool` marks a compiler, checker or evaluator, as against the candidate.
-        """
+        """Start a confined command in `folder`. It may read `readable`, beside what the job's access allows."""
 
         def enter() -> None:
             # Judges' usual rule: the stack may use all of the memory limit.
             hard = resource.getrlimit(resource.RLIMIT_STACK)[1]
             if memory_bytes and (hard == resource.RLIM_INFINITY or memory_bytes <= hard):
                 resource.setrlimit(resource.RLIMIT_STACK, (memory_bytes, memory_bytes))
-            entry.enter(self.job, folder, readable, memory_bytes, tool)
+            entry.enter(self.job, folder, readable, memory_bytes)
 
         return subprocess.Popen(command, env=entry.variables(self.job, folder), preexec_fn=enter, **streams)
 
@@ -109,8 +105,8 @@ class Worker:
 
 def _serve(job: Job, folder: Path, descriptor: int) -> NoReturn:
     try:
-        entry.keep_only(descriptor)
-        entry.enter(job, folder)
+        entry.keep_only(job, descriptor)
+        entry.enter(job, folder, sessions=False)  # what left its group would not be paused
         entry.call_in_python(job, candidate.answer_calls, descriptor, msgpack.__file__)
     finally:
         os._exit(0)

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
 from pathlib import Path
@@ -18,13 +18,16 @@ from typing import Any, Self
 from eft.config import Limits
 from eft.errors import UserError
 from eft.machine import cache_dir
-from eft.sandbox import grants
+from eft.sandbox import denials, grants
 from eft.sandbox.job import PROGRAM, Access, Job, Outcome
 
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "TMPDIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _GRACE_SECONDS = 0.2
 _NO_MORE = Access()
-_FIXED = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "PYTHONHASHSEED": "0"}
+_STOP_SECONDS = 2
+_SEARCHED_CHARACTERS = 100_000  # of a returned value, for signs that something was denied
+# A candidate has one core. NPROC sizes JAX's thread pools.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NPROC"), "1")
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ class Sandbox:
         """Call the program's function `entry`, or have `judge` run it. With `alone`, no other candidate runs."""
         job = self.job(files, entry, self.limits.timeout or timeout, arguments, judge, access)
         async with self._cores(alone or job.access.gpu):
-            return await self._forker(ForkerSetup()).send(job)
+            return await self._forker(ForkerSetup()).send(job, needs_gpu=access.gpu)
 
     async def converse(
         self, first: tuple[Job, ForkerSetup], second: tuple[Job, ForkerSetup]
@@ -152,12 +155,17 @@ class _Forker:
     def __init__(self, setup: ForkerSetup, confine: bool, granted: Mapping[str, str]) -> None:
         self._control, theirs = socket.socketpair()
         self._ready = False
+        self._confine = confine
+        self._granted = granted
         variables = {name: value for name, value in os.environ.items() if setup.trusted or name in _INHERITED}
+        variables |= _ONE_THREAD | {"PYTHONHASHSEED": "0", "EFT_CACHE": str(cache_dir("").absolute())}
+        # rustup would look under $HOME, which is the scratch folder.
+        variables["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
         settings = json.dumps({"confine": confine, "preload": setup.preload, "hidden": setup.hidden})
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "eft.sandbox.forker", str(theirs.fileno()), settings],
-                env={**variables, **_FIXED, "EFT_CACHE": str(cache_dir("")), **granted},
+                env={**variables, **granted},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
@@ -165,7 +173,9 @@ class _Forker:
                 start_new_session=True,  # Ctrl-C reaches only us, so supervisors live to clean up
             )
 
-    async def send(self, job: Job, *channel: int, leader: asyncio.Future[Outcome] | None = None) -> Outcome:
+    async def send(
+        self, job: Job, *channel: int, leader: asyncio.Future[Outcome] | None = None, needs_gpu: bool = False
+    ) -> Outcome:
         """The job takes `channel` over, and is stopped a moment after `leader` has ended."""
         if not (self._ready or self._control.recv(16)):
             last_words = self._process.communicate()[1].decode(errors="replace").strip().splitlines()[-1:]
@@ -191,10 +201,21 @@ class _Forker:
             raise UserError(
                 "the sandbox's supervisor died, perhaps out of memory or room in $TMPDIR; the same command resumes"
             )
-        return Outcome(**json.loads(answer))
+        fields, denied_calls = json.loads(answer)
+        outcome = Outcome(**{name: grants.without_values(value, self._granted) for name, value in fields.items()})
+        if not self._confine:
+            return outcome
+        returned = grants.without_values(answer[:_SEARCHED_CHARACTERS].decode(errors="replace"), self._granted)
+        denied = denials.explain(job, f"{returned}\n{outcome.output}", denied_calls, needs_gpu)
+        if denied and outcome.error is not None:
+            return replace(outcome, error=f"{outcome.error.rstrip('.')}. {denied}", denied=denied)
+        return replace(outcome, denied=denied)
 
     def stop(self) -> None:
         self._control.close()
+        if self._ready:
+            with suppress(subprocess.TimeoutExpired):  # it ends once nothing is left of its jobs
+                self._process.wait(_STOP_SECONDS)
         self._process.kill()
         self._process.wait()
         if self._process.stderr:

@@ -14,19 +14,25 @@ from eft.sandbox.job import Job
 _CANDIDATE_SOURCE = Path(candidate.__file__).read_text(encoding="utf-8")
 
 
-def keep_only(*descriptors: int) -> None:
-    """Close every inherited file but the standard three and these."""
-    for low, high in pairwise([2, *sorted(descriptors), os.sysconf("SC_OPEN_MAX")]):
+def keep_only(job: Job, *descriptors: int) -> None:
+    """Close every inherited file but the standard three, the way to the job's broker, and these."""
+    kept = descriptors if job.broker is None else (*descriptors, job.broker)
+    for low, high in pairwise([2, *sorted(kept), os.sysconf("SC_OPEN_MAX")]):
         os.closerange(low + 1, high)
 
 
 def variables(job: Job, folder: Path) -> dict[str, str]:
     """The environment variables of a process of `job` that works in `folder`."""
-    return {**os.environ, "HOME": str(folder), "TMPDIR": str(folder), **job.access.environment}
+    defaults = {"USER": "candidate"}  # /etc/passwd is not readable, and torch names its caches after the user
+    if job.confine and not job.access.gpu:
+        defaults["JAX_PLATFORMS"] = "cpu"
+    path = os.pathsep.join([str(job.python.parent), os.environ.get("PATH", os.defpath)])  # `python` is the job's
+    own = {"HOME": str(folder), "TMPDIR": str(folder), "PATH": path}
+    return {**defaults, **os.environ, **own, **job.access.environment}
 
 
 def enter(
-    job: Job, folder: Path, readable: Sequence[Path] = (), memory_bytes: int | None = None, tool: bool = False
+    job: Job, folder: Path, readable: Sequence[Path] = (), memory_bytes: int | None = None, sessions: bool = True
 ) -> None:
     """Make `folder` this process's whole world, besides the system's libraries, the job's access and `readable`."""
     os.chdir(folder)
@@ -35,11 +41,7 @@ def enter(
     if job.confine:
         from eft.sandbox import confine  # loading it needs libseccomp, which an unconfined run may lack
 
-        confine.limit_resources(memory_bytes or job.memory_bytes, job.processes)
-        confine._hidden.update(job.hidden)
-        confine.confine(
-            folder, [*job.access.readable, *readable], tool or bool(job.access.python or job.access.environment)
-        )
+        confine.confine(job, folder.resolve(), readable, memory_bytes or job.memory_bytes, sessions)
 
 
 def call_in_python(job: Job, function: Callable[..., None], descriptor: int, *arguments: Any) -> None:

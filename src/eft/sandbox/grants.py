@@ -2,18 +2,26 @@
 
 import json
 import os
+import site
 import subprocess
+import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from eft.config import Limits
 from eft.errors import UserError
 from eft.machine import python_folders
 from eft.sandbox.job import Access
 
+if TYPE_CHECKING:  # the server imports this module, and every fork of it would carry pydantic
+    from eft.config import Limits
+
 # In a folder of installed packages, these hold verifiers, evaluators, reference solutions and held-out tasks.
 _HIDDEN_PACKAGES = ("eft", "galapagos/tasks")
+_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "TRITON_LIBCUDA_PATH")
+_SHORTEST_SECRET = 8  # characters; shorter values are flags and counts, which turn up in any text
 _ASK_INTERPRETER = """
 import json, site, sys
 assert sys.version_info >= (3, 8), "it is older"
@@ -42,6 +50,11 @@ class Interpreter:
         return [path.resolve() for path in paths if path.exists()]
 
 
+def this_interpreter() -> Interpreter:
+    packages = (*site.getsitepackages(), site.getusersitepackages())
+    return Interpreter(Path(sys.executable), (sys.prefix, sys.base_prefix), packages)
+
+
 @cache
 def interpreter_at(python: Path) -> Interpreter:
     """Ask it. `python` may be a script that starts the real one, as pyenv's are."""
@@ -55,7 +68,7 @@ def interpreter_at(python: Path) -> Interpreter:
     return Interpreter(Path(executable), tuple(prefixes), tuple(packages))
 
 
-def users_variables(limits: Limits) -> dict[str, str]:
+def users_variables(limits: "Limits") -> dict[str, str]:
     """The values of the variables that `sandbox.environment` names."""
     for name in limits.environment:
         if "=" in name:  # what follows may be a key, so it is not repeated
@@ -67,18 +80,35 @@ def users_variables(limits: Limits) -> dict[str, str]:
     return {name: os.environ[name] for name in limits.environment}
 
 
-def check_readable(limits: Limits) -> None:
+def check_readable(limits: "Limits") -> None:
     for path in limits.readable:
         if not path.exists():
             raise UserError(f"sandbox.readable names {path}, which does not exist")
 
 
-def granted(task: Access, limits: Limits) -> Access:
+def granted(task: Access, limits: "Limits") -> Access:
     """All that the task's programs may use. Where both set a variable, the user's value holds."""
     interpreter = interpreter_at(task.python) if task.python else None
+    gpu = task.gpu and limits.gpu
+    variables = {name: value for name, value in task.environment.items() if name not in limits.environment}
+    if gpu:
+        variables |= {name: os.environ[name] for name in _GPU_VARIABLES if name in os.environ}
     return Access(
         readable=(*task.readable, *limits.readable, *(interpreter.folders if interpreter else ())),
-        environment={name: value for name, value in task.environment.items() if name not in limits.environment},
+        environment=variables,
         python=interpreter.executable if interpreter else None,
-        gpu=task.gpu and limits.gpu,
+        gpu=gpu,
     )
+
+
+def without_values(data: Any, variables: Mapping[str, str]) -> Any:
+    """JSON data with `$NAME` in place of each variable's value, so that a program that prints a key records none."""
+    if isinstance(data, str):
+        for name, value in variables.items():
+            if len(value) >= _SHORTEST_SECRET:
+                data = data.replace(value, f"${name}")
+    elif variables and isinstance(data, list):
+        return [without_values(item, variables) for item in data]
+    elif variables and isinstance(data, dict):
+        return {key: without_values(item, variables) for key, item in data.items()}
+    return data

@@ -10,6 +10,8 @@ from eft.sandbox.candidate import ADAPTER, PROGRAM, Invalid
 
 __all__ = ["ADAPTER", "PROGRAM", "Access", "Invalid", "Job", "Outcome"]
 
+MAX_FILE_BYTES = 64 << 20
+
 
 @dataclass(frozen=True)
 class Access:
@@ -37,6 +39,7 @@ class Job:
     hidden: tuple[Path, ...] = ()  # among the libraries of its own interpreter
     core: int | None = None  # the one core to run on
     channel: tuple[int, ...] = ()  # pipes from and to the job's partner, as the server numbers them
+    broker: int | None = None  # the socket on which a newly confined process reports to its supervisor
 
     @property
     def python(self) -> Path:

@@ -47,7 +47,7 @@ def build(cell: Cell, source: str, standard: str, includes: Sequence[Path] = ())
 
 def start(cell: Cell, binary: Path, memory_bytes: int, **streams: Any) -> subprocess.Popen[bytes]:
     """Start a candidate's binary, in a new folder each time so that nothing passes from one case to the next."""
-    return cell.start([binary], cell.folder(), [binary], memory_bytes, tool=False, stderr=subprocess.DEVNULL, **streams)
+    return cell.start([binary], cell.folder(), [binary], memory_bytes, stderr=subprocess.DEVNULL, **streams)
 
 
 def finish(process: subprocess.Popen[bytes], seconds: float, partners: Sequence[int] = ()) -> int | None:
