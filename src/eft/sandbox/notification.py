@@ -88,7 +88,7 @@ class HeldCall:
         """Move a descriptor of ours to the caller, and return its number there."""
         try:
             request = bytearray(_DESCRIPTOR.pack(self.id, descriptor, flags & os.O_CLOEXEC))
-            return fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request)
+            return int(fcntl.ioctl(self.listener, _ADD_DESCRIPTOR, request))
         finally:
             os.close(descriptor)
 
