@@ -72,7 +72,7 @@ def details(name: str, config: Config) -> tuple[str, str]:
     return family.domain, state(lack)
 
 
-def package_row(source: CardSource, config: Config) -> tuple[str, ...]:
+def package_row(source: CardSource, config: Config) -> tuple[str, str, str, str]:
     lack = source.lacks(config, config.sandbox.gpu)
     return f"{galapagos.SUITE}/{source.card.name}", use(source.name), source.card.domain, state(lack)
 

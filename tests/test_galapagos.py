@@ -14,6 +14,7 @@ import yaml
 from benchmarks import catalogue
 from eft.config import Limits, SearchSettings, TaskSources
 from eft.errors import UserError
+from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts
 from eft.search.population import Population
 from eft.tasks import galapagos, readiness
@@ -119,9 +120,15 @@ def test_a_faulty_card_is_refused(text, message, tmp_path):
 def test_each_way_to_report_a_failure_is_invalid_with_its_reason(tmp_path):
     failures = [{"validity": 0}, {"validity": -1}, {"status": "exec_error"}, {"failure_stage": "fit"}]
     results = [{"combined_score": 0.1, "artifacts": {"text_feedback": "Why."}} | each for each in failures]
-    results.append({"combined_score": 0, "artifacts": {"error": "Why."}})
+    results += [{"combined_score": 0, "artifacts": {name: "Why."}} for name in ("error", "error_message", "exception")]
     folder = card_folder(tmp_path / "toy", f"{[*results, {'combined_score': 0}]}[step]")
-    assert [evaluate(folder, f"step = {step}").error for step in range(6)] == ["Why."] * 5 + [None]
+    (task,) = resolve([str(folder)], TaskSources())
+
+    async def errors():
+        async with Sandbox(Limits()) as sandbox:
+            return [(await task.evaluate(f"step = {step}", sandbox)).error for step in range(8)]
+
+    assert asyncio.run(errors()) == ["Why."] * 7 + [None]
 
 
 def test_the_suite_is_chosen_from_by_pattern_domain_and_family():

@@ -125,10 +125,12 @@ async def initial_evaluations(
     path = out / ".initial.json"
     if path.exists() and any(out.glob("*/seed-*")):
         return {name: Evaluation(**fields) for name, fields in read_json(path).items()}
+    in_progress = asyncio.Semaphore(2 * sandbox.workers)  # so that tasks finish one by one, and the bar moves
     with progress("Measuring the starting programs", len(tasks)) as advance:
 
         async def measure(task: Task) -> Evaluation:
-            evaluation = await measure_start(task, sandbox)
+            async with in_progress:
+                evaluation = await measure_start(task, sandbox)
             advance()
             return evaluation
 

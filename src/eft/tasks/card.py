@@ -20,12 +20,12 @@ class _Section(BaseModel):
 
 
 class CardMetric(_Section):
-    name: str = Field(_USUAL_SCORE, validation_alias="metric_name")
-    direction: Literal["maximize", "minimize"] = Field("maximize", validation_alias="metric_direction")
+    name: str = Field(default=_USUAL_SCORE, validation_alias="metric_name")
+    direction: Literal["maximize", "minimize"] = Field(default="maximize", validation_alias="metric_direction")
 
 
 class _SingleMetric(CardMetric):
-    name: str = Field(_USUAL_SCORE, validation_alias="key")
+    name: str = Field(default=_USUAL_SCORE, validation_alias="key")
 
 
 class _Components(_Section):

@@ -20,6 +20,7 @@ from eft.tasks.versioning import scoring_files
 
 _TIMED_BENCHMARKS = ("AlgoTune", "GPU-MODE")
 _FAILED = ("exec_error", "invalid")  # as an evaluator's `status`
+_ABOUT_AN_ERROR = ("error", "error_message", "exception")  # names of artifacts
 
 
 def card_task(name: str, card: Card, sources: TaskSources, data: Access, data_files: Sequence[Path]) -> Task:
@@ -107,9 +108,9 @@ def _with_the_error(metrics: Mapping[str, Any], artifacts: Mapping[str, Any]) ->
         or metrics.get("validity") == -1
         or metrics.get("status") in _FAILED
         or "failure_stage" in metrics
-        or (metrics.get("combined_score") == 0 and "error" in artifacts)
+        or (metrics.get("combined_score") == 0 and any(name in artifacts for name in _ABOUT_AN_ERROR))
     )
     if not failed:
         return metrics
-    reasons = (metrics.get("error"), artifacts.get("text_feedback"), artifacts.get("error"))
+    reasons = (metrics.get("error"), artifacts.get("text_feedback"), *map(artifacts.get, _ABOUT_AN_ERROR))
     return {**metrics, "error": next((each for each in reasons if each and isinstance(each, str)), "it is invalid")}

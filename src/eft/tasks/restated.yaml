@@ -34,6 +34,7 @@ tasks:
     - must: ['1-(\w{1,5}\b| phi)|complement|negative of|1 minus|komplement|дополнен|补']
       clues: ['correlat|overlap|shift|slide|displac|offset|\w\+[kst]\b|verschieb|décal|сдвиг|平移|ずら', '\[0,2\]|\[-2,2\]|\[-1,1\]|2/(n|len|m)\b|2 (metres|units)|length 2', '\[0,1\]|between 0 and 1|\(0\).*\(1\)|clip\(', '\bhalf|0\.5\b|∫\w*=1|\bint\S* ?\w*=1|integral.{0,12}1', 'worst|\bmax|\bsup\b|\bsup_|largest|peak']
       needs: 4
+      unless: [perlin|lacunarity]  # noise is interpolated with 1-t
       within: 1000
   second_autocorr_ineq:
     - must: ['0[.,](896[23]|8892|9610|9635)', '{convolve}']

@@ -40,6 +40,7 @@ def judge(cell: Cell, folder: Path, evaluator: Path) -> Any:
     for path in shown:
         if path.name != name:
             (work / path.name).symlink_to(path)
+    assert isinstance(code, str)
     (work / name).write_text(code, encoding="utf-8", errors="replace")
     command: list[str | Path] = [
         cell.python,
