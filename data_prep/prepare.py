@@ -127,9 +127,8 @@ def warnings(scans: list[Scan]) -> list[str]:
     for each in scans:
         with_prompts[each.run].update(entry.id for entry in each.entries if entry.dropped != "no_prompt")
     for each in scans:
-        if each.setting_for_prompts and not with_prompts[each.run]:
-            advice = f"set {each.setting_for_prompts}: true"
-            lines.add(f"{each.run} was logged without prompts, so it gives no samples; {advice}")
+        if each.advice_on_prompts and not with_prompts[each.run]:
+            lines.add(f"{each.run} was logged without prompts, so it gives no samples; {each.advice_on_prompts}")
         elif unread := each.unread - with_prompts[each.run]:
             lines.add(f"{len(unread)} program(s) of {each.run} were saved without their prompts, and are not read")
     return sorted(lines)

@@ -35,10 +35,10 @@ def transitions(
     rows: dict[tuple[str, str, object], dict[str, Any]] = {}
     for found in discover(source):
         for transition in formats()[found.log.format].read(found.log):
-            # A run's trace and its checkpoints hold the same attempts.
-            key = (transition.run, transition.id, None if transition.id else len(rows))
+            # A run's trace, checkpoints and export hold the same attempts.
+            key = (found.log.id_scope(transition), transition.id, None if transition.id else len(rows))
             if transition.user or key not in rows:
-                rows[key] = _attempt(scored_as_asked(transition, source))
+                rows[key] = _attempt(scored_as_asked(transition, found.objective))
     return pd.DataFrame(rows.values())
 
 

@@ -58,6 +58,11 @@ class FoundLog:
     log: Log
     folder_names: tuple[str, ...]  # any of them may name a held-out task
 
+    @property
+    def objective(self) -> Objective:
+        """The user's choice of score, or else the log's own, which is known once reading has begun."""
+        return self.source if self.source.metric else self.log.objective
+
     def content_hash(self) -> str:
         """A hash of the log's files, and of all else that is taken from where they lie and how they were named."""
         # SQLite keeps a running search's last rows in a second file.
@@ -92,8 +97,9 @@ def discover(source: Source) -> list[FoundLog]:
     if not logs:
         raise UserError(
             f"no search logs in {root}; expected OpenEvolve or SkyDiscover checkpoints, an OpenEvolve trace, "
-            "a ShinkaEvolve database, Finch Collection Parquet or transitions.jsonl. By default OpenEvolve saves "
-            "nothing before iteration 100; set evolution_trace.enabled: true in its config"
+            "a ShinkaEvolve database, an open-galapagos run or its ETIF export, Finch Collection Parquet or "
+            "transitions.jsonl. By default OpenEvolve saves nothing "
+            "before iteration 100; set evolution_trace.enabled: true in its config"
         )
     return [FoundLog(source, log, _folder_names(log, root)) for log in logs.values()]
 

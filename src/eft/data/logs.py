@@ -11,8 +11,9 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from eft.config import Objective
 from eft.errors import UserError, first_line, first_problem
-from eft.records import Reply
+from eft.records import Reply, Transition
 
 MAX_RECORD_BYTES = 16 << 20
 MAX_DOCUMENT_BYTES = 512 << 20  # a trace in one JSON document has to be parsed whole
@@ -28,7 +29,15 @@ class Log:
     files: list[Path]
     task: str  # from the folder's name, for formats that do not name it
     warnings: list[str] = field(default_factory=list)
-    setting_for_prompts: str | None = None  # set by a format when it meets a child with no prompt
+    # The format sets the rest as it reads.
+    advice_on_prompts: str | None = None  # how to have them saved, if a child has none
+    ids_are_unique: bool = False  # whether an id names the same transition in any run and any file
+    objective: Objective = field(default_factory=Objective)  # where the log names its own
+
+    def id_scope(self, transition: Transition) -> str:
+        """Where a transition's id is unique: in its run, or "" for anywhere."""
+        return "" if self.ids_are_unique else transition.run
+
     unread: set[str] = field(default_factory=set)  # the ids of programs that were saved with no prompt and no reply
 
 
@@ -63,6 +72,11 @@ def blaming(place: object) -> Iterator[None]:
         raise UserError(f"{place}{line}: not valid JSON ({error.msg})") from None
     except (ValueError, TypeError, KeyError, RecursionError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(f"{place}: damaged ({first_line(error)})") from None
+
+
+def is_json_object(head: bytes) -> bool:
+    """Whether a file's first bytes open a JSON object."""
+    return head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
 
 
 def open_log(path: Path) -> Any:

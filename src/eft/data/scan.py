@@ -8,7 +8,8 @@ from pathlib import Path
 
 import xxhash
 
-from eft.data.discovery import FoundLog, Source, formats
+from eft.config import Objective
+from eft.data.discovery import FoundLog, formats
 from eft.data.filters import fault
 from eft.data.logs import MAX_RECORD_BYTES
 from eft.data.noise import Scores
@@ -27,6 +28,7 @@ class Entry:
     key: str  # of the id, prompt and reply: copies of one transition share it
     content: str  # of the prompt and reply alone
     id: str
+    id_scope: str
     task: str
     run: str
     domain: str
@@ -49,7 +51,7 @@ class Scan:
     run: Path
     content_hash: str
     warnings: list[str]
-    setting_for_prompts: str | None
+    advice_on_prompts: str | None
     unread: set[str]  # the ids of programs that were saved with no record of how they were made
 
 
@@ -64,7 +66,7 @@ def scan(found: FoundLog, spill: Path, min_improvement: float, spill_labels: set
     with spill.open("wb") as file:
         for transition in formats()[log.format].read(log):
             metric_names.update(transition.child_metrics)
-            transition = scored_as_asked(transition, source)
+            transition = scored_as_asked(transition, found.objective)
             reply = normalise(transition.reply)
             parts = (transition.system, transition.user, reply.reasoning, reply.content)
             texts = [part.encode(errors="replace") for part in parts]  # a log can hold half of an emoji
@@ -76,7 +78,8 @@ def scan(found: FoundLog, spill: Path, min_improvement: float, spill_labels: set
             content = xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, texts)))
             is_whole = bool(transition.user and (reply.content or reply.reasoning))
             # Without its prompt or its reply, a row has too little content to tell it from others.
-            known_by = content if is_whole else f"{content} {transition.run} {transition.id or len(entries)}"
+            id_scope = log.id_scope(transition)
+            known_by = content if is_whole else f"{content} {id_scope} {transition.id or len(entries)}"
             named_by_folder = transition.task == log.task
             names = (transition.task, source.task or "", *(found.folder_names if named_by_folder else ()))
             recogniser.add(transition.run, names, texts[0], texts[1])
@@ -86,6 +89,7 @@ def scan(found: FoundLog, spill: Path, min_improvement: float, spill_labels: set
                 key=xxhash.xxh3_128_hexdigest(f"{transition.id} {known_by}".encode(errors="replace")),
                 content=content if is_whole else known_by,
                 id=transition.id,
+                id_scope=id_scope,
                 task=source.task or transition.task,
                 run=transition.run,
                 domain=source.domain or transition.domain or UNKNOWN_DOMAIN,
@@ -103,17 +107,17 @@ def scan(found: FoundLog, spill: Path, min_improvement: float, spill_labels: set
                 file.writelines(texts)
             entries.append(entry)
     warnings = log.warnings + _about_the_objective(entries, metric_names, found)
-    return Scan(entries, recogniser.matches(), log.run, content_hash, warnings, log.setting_for_prompts, log.unread)
+    return Scan(entries, recogniser.matches(), log.run, content_hash, warnings, log.advice_on_prompts, log.unread)
 
 
-def scored_as_asked(transition: Transition, source: Source) -> Transition:
-    if source.metric is None:
+def scored_as_asked(transition: Transition, objective: Objective) -> Transition:
+    if objective.metric is None:
         return transition
-    maximize = source.direction == "maximize"
+    maximize = objective.direction == "maximize"
     return replace(
         transition,
-        parent_metrics=scored_by(transition.parent_metrics, source.metric, maximize),
-        child_metrics=scored_by(transition.child_metrics, source.metric, maximize),
+        parent_metrics=scored_by(transition.parent_metrics, objective.metric, maximize),
+        child_metrics=scored_by(transition.child_metrics, objective.metric, maximize),
     )
 
 

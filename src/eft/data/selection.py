@@ -93,10 +93,10 @@ def select(scans: Sequence[Scan], rules: Rules) -> Selection:
 
 
 def _without_promptless_copies(entries: list[Entry]) -> list[Entry]:
-    """Leave out a row without a prompt if the same run has it with one, as a checkpoint and a trace may."""
-    promptless = {(entry.run, entry.id) for entry in entries if entry.dropped == "no_prompt" and entry.id}
-    copied = promptless.intersection((entry.run, entry.id) for entry in entries if entry.dropped != "no_prompt")
-    return [entry for entry in entries if entry.dropped != "no_prompt" or (entry.run, entry.id) not in copied]
+    """Leave out a row without a prompt if the same run has it with one, as beside a trace or an export."""
+    promptless = {(entry.id_scope, entry.id) for entry in entries if entry.dropped == "no_prompt" and entry.id}
+    copied = promptless.intersection((entry.id_scope, entry.id) for entry in entries if entry.dropped != "no_prompt")
+    return [entry for entry in entries if entry.dropped != "no_prompt" or (entry.id_scope, entry.id) not in copied]
 
 
 def _drop_noise(entries: list[Entry]) -> dict[str, float]:

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from eft.data.logs import Log, blaming, json_lines
+from eft.data.logs import Log, blaming, is_json_object, json_lines
 from eft.records import Transition
 
 
 def recognise(path: Path, head: bytes) -> Path | None:
-    return path if b'"eft_transition"' in head and head.lstrip(b"\xef\xbb\xbf \t\r\n")[:1] == b"{" else None
+    return path if b'"eft_transition"' in head and is_json_object(head) else None
 
 
 def read(log: Log) -> Iterator[Transition]:

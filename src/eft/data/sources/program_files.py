@@ -64,7 +64,7 @@ def read(log: Log) -> Iterator[Transition]:
         parent = load(by_id[program.parent_id]) if program.parent_id in by_id else None
         if not prompts:
             if parent is None or parent.code != program.code:  # else it is a copy that seeds an island
-                log.setting_for_prompts = "database.log_prompts"
+                log.advice_on_prompts = "set database.log_prompts: true"
                 log.unread.add(program.id)
             continue
         prompt = prompts[-1]

@@ -15,6 +15,7 @@ from eft.data.logs import (
     Row,
     as_reply,
     blaming,
+    is_json_object,
     json_document,
     json_lines,
     open_log,
@@ -57,7 +58,7 @@ def recognise(path: Path, head: bytes) -> Path | None:
         found = b"total_traces" in head
     else:
         has_entries = any(key in head for key in (b'"child_id"', b'"llm_response"', b'"total_traces"'))
-        found = has_entries and head.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b'"eft_' not in head
+        found = has_entries and is_json_object(head) and b'"eft_' not in head
     return path.with_name(path.name.split(".")[0].removesuffix("_failures")) if found else None
 
 
@@ -68,7 +69,7 @@ def read(log: Log) -> Iterator[Transition]:
         if entry.child_id is None and entry.error is None:
             raise UserError(f"{place}: not a trace entry, for it has no child_id")
         if entry.prompt is None:
-            log.setting_for_prompts = "evolution_trace.include_prompts"
+            log.advice_on_prompts = "set evolution_trace.include_prompts: true"
         prompt = entry.prompt or _TracedPrompt()
         reply = entry.llm_response
         if not isinstance(reply, LoggedReply):
