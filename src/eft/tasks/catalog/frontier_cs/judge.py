@@ -1,13 +1,19 @@
-"""Judges a problem folder in FrontierCS's layout with its own checker or interactor. A failed case scores 0."""
+"""Judges a problem folder in FrontierCS's layout with its own checker or interactor. A failed case scores 0.
+
+The cases, limits and defaults are those of FrontierCS's own judge. docs/task-data.md lists the differences.
+"""
 
 import os
 import re
+import resource
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
+import psutil
 import yaml
 
 from eft.identity import digest_files
@@ -24,16 +30,23 @@ _CHECKER_SECONDS = 60
 def judge(cell: Cell, problem: object, files: list[Path]) -> float:
     folder = files[0].parent
     config = yaml.safe_load((folder / "config.yaml").read_bytes())
-    seconds = _amount(config.get("time", "2s"))
-    memory = int(_amount(config.get("memory", "256m")))
+    seconds = _amount(config.get("time_limit") or config.get("time", "1s"))
+    memory = int(_amount(config.get("memory_limit") or config.get("memory", "256m")))
     interactive = config.get("type") == "interactive"
     source = config.get("interactor", "interactor.cc") if interactive else config.get("checker", "chk.cc")
+    cases = _cases(folder / "testdata", config)
     checker = _checker(cell, folder / source)
     binary = cpp.build(cell, cell.job.files[cpp.SOURCE], "gnu++17")
-    cases = sorted(folder.glob("testdata/*.in"))
-    require(cases, f"{folder / 'testdata'} has no cases")
     play = _interact if interactive else _check
     return 100 * fmean(play(cell, checker, binary, case, seconds, memory) for case in cases)
+
+
+def _cases(folder: Path, config: dict[str, Any]) -> list[Path]:
+    """Every case in the folder. The config's count is a minimum, by which an incomplete copy is known."""
+    cases = sorted(folder.glob("*.in"))
+    expected = max(1, sum(subtask.get("n_cases", 0) for subtask in config.get("subtasks", ())))
+    require(len(cases) >= expected, f"{folder} has {len(cases)} cases, and should have at least {expected}")
+    return cases
 
 
 def _amount(text: object) -> float:
@@ -61,10 +74,11 @@ def _checker(cell: Cell, source: Path) -> Path:
 
 
 def _check(cell: Cell, checker: Path, binary: Path, case: Path, seconds: float, memory: int) -> float:
-    try:
-        output = cpp.run_case(cell, binary, case, seconds, memory)
-    except Invalid:
-        return 0.0
+    output = cell.scratch / "output"
+    output.unlink(missing_ok=True)
+    with case.open("rb") as stdin, output.open("wb") as stdout:
+        if not _ends_well(cpp.start(cell, binary, memory, stdin=stdin, stdout=stdout), seconds):
+            return 0.0
     if b"Ratio:" in output.read_bytes():  # a checker may echo it
         return 0.0
     process = _start_checker(cell, checker, case, output, stdout=DEVNULL)
@@ -76,9 +90,25 @@ def _interact(cell: Cell, interactor: Path, binary: Path, case: Path, seconds: f
         ours = cpp.start(cell, binary, memory, stdin=theirs.stdout, stdout=theirs.stdin)
         theirs.stdin.close()
         theirs.stdout.close()
-        finished = cpp.finish(ours, seconds, partners=[theirs.pid]) == 0
+        finished = _ends_well(ours, seconds, partners=[theirs.pid])
         ratio = _ratio(cell, cpp.finish(theirs, _CHECKER_SECONDS if finished else 0))
     return ratio if finished else 0.0
+
+
+def _ends_well(process: Popen[bytes], seconds: float, partners: Sequence[int] = ()) -> bool:
+    """Whether a candidate exits with status 0 in time.
+
+    The limit is on the CPU time of all its threads. Waiting for an interactor may take as long again.
+    """
+    confining = sum(psutil.Process(process.pid).cpu_times()[:2])  # spent before the candidate's own code began
+    before = _cpu_seconds_of_ended_children()
+    status = cpp.finish(process, 2 * seconds if partners else seconds, partners)
+    return status == 0 and _cpu_seconds_of_ended_children() - before - confining <= seconds
+
+
+def _cpu_seconds_of_ended_children() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def _start_checker(cell: Cell, checker: Path, case: Path, output: Path, **streams: Any) -> Any:
