@@ -39,7 +39,7 @@ _OFFLINE_BEFORE = """
 def recorded_settings(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in a `run.json` of any age, as today's code would record the same run."""
     settings = manifest["config"]
-    return upgraded_settings(settings) if manifest["format"] == 1 else _with_later_settings(settings)
+    return _upgraded_settings(settings) if manifest["format"] == 1 else _with_later_settings(settings)
 
 
 def predates_start(manifest: Mapping[str, Any]) -> bool:
@@ -57,7 +57,7 @@ def _with_later_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
+def _upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """The settings in a format 1 `run.json`, as today's code would record the same run."""
     settings = _with_later_settings(recorded)
     if "search" in settings:

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from eft.errors import UserError
 from eft.identity import Identity
-from eft.migration import upgraded_settings
+from eft.migration import predates_start, recorded_settings
 
 FORMAT = 2
 MANIFEST = "run.json"
@@ -98,8 +98,8 @@ def open_run(folder: Path, identity: Identity) -> Iterator[Run]:
     try:
         previous = _own_manifest(folder, identity)
         manifest = {"format": FORMAT, "stage": identity.stage, "config": identity.settings, "inputs": identity.inputs}
-        if previous and previous["format"] == 1 and identity.inputs_in_format_1:
-            manifest = previous  # work that began in format 1 goes on under its rules
+        if previous and ((previous["format"] == 1 and identity.inputs_in_format_1) or predates_start(previous)):
+            manifest = previous  # work that began under earlier rules goes on under them
         packages = {name: version(name) for name in _PACKAGES}
         yield Run(folder, manifest | {"packages": packages}, previous)
     finally:
@@ -121,11 +121,9 @@ def _own_manifest(folder: Path, identity: Identity) -> dict[str, Any] | None:
         return None
     if manifest["stage"] != identity.stage:
         raise UserError(f"{folder} holds the output of `eft {manifest['stage']}`; choose another out=")
-    in_format_1 = manifest["format"] == 1
-    settings = upgraded_settings(manifest["config"]) if in_format_1 else manifest["config"]
-    if changes := identity.changed_settings(settings):
+    if changes := identity.changed_settings(recorded_settings(manifest)):
         raise _made_otherwise(folder, "settings", changes)
-    if changes := identity.changed_inputs(manifest["inputs"], in_format_1):
+    if changes := identity.changed_inputs(manifest["inputs"], in_format_1=manifest["format"] == 1):
         raise _made_otherwise(folder, "inputs", changes)
     return manifest
 
