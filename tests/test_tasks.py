@@ -226,8 +226,8 @@ def test_atcoder_programs_compile_and_run_under_limits(tmp_path):
 
     assert scored("ahc039", None).value == 150 * 2
     # Pay 1, gain 4. Pay 2, gain 4, and the count doubles. Gain 8: 14 apples.
-    assert scored("ahc058", printing("0 0 1 0 -1")).value == 150 * round(1e5 * np.log2(14))
-    assert "costs more" in scored("ahc058", printing("1 0 -1 -1")).error
+    assert scored("ahc058", printing(r"0 0\n1 0\n-1")).value == 150 * round(1e5 * np.log2(14))
+    assert "costs more" in scored("ahc058", printing(r"1 0\n-1\n-1")).error
     assert "does not compile" in scored("ahc058", f'#include "{tmp_path}/ahc058_inputs/ahc058_000000_input.txt"').error
     assert "more than 2 s" in scored("ahc058", "int main() { for (volatile int i = 0;;) i = 1; }").error
     assert "exited" in scored("ahc058", "int main() { volatile char* p = new char[2000000000]; p[0] = 1; }").error

@@ -1,4 +1,8 @@
+"""Judges the AtCoder heuristic contests. It accepts and scores what their own testers do, but for an empty net."""
+
 import math
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +10,7 @@ import numpy as np
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 from eft.tasks import cpp
-from eft.tasks.checks import Integers, distinct, integers, require
+from eft.tasks.checks import Integers, distinct, require
 
 SECONDS = 2
 MEMORY = 1 << 30
@@ -15,16 +19,25 @@ CASES = 150  # the paper's figures are totals over this many
 
 def judge(cell: Cell, contest: str, files: list[Path]) -> float:
     binary = cpp.build(cell, cell.job.files[cpp.SOURCE], "gnu++20")
-    score = {"ahc039": score_net, "ahc058": score_apples}[contest]
     total = 0
     for case in files:
         output = cpp.run_case(cell, binary, case, SECONDS, MEMORY).read_bytes()
-        try:
-            answer = [int(word) for line in output.splitlines() if not line.startswith(b"#") for word in line.split()]
-        except ValueError:
-            raise Invalid("print whole numbers only") from None
-        total += score([int(word) for word in case.read_text(encoding="utf-8-sig").split()], answer)
+        total += score_case(contest, case.read_text(encoding="utf-8-sig"), output)
     return total * CASES / len(files)
+
+
+def score_case(contest: str, case: str, output: bytes) -> int:
+    given = [int(word) for word in case.split()]
+    if contest == "ahc039":
+        return score_net(given, _whole_numbers(output))
+    lines = (line.strip() for line in output.split(b"\n"))
+    return score_apples(given, (_whole_numbers(line) for line in lines if line and not line.startswith(b"#")))
+
+
+def _whole_numbers(text: bytes) -> list[int]:
+    words = text.split()
+    require(all(re.fullmatch(rb"[-+]?\d{1,18}", word) for word in words), "print whole numbers only")
+    return [int(word) for word in words]
 
 
 def score_net(case: list[int], answer: list[int]) -> int:
@@ -35,7 +48,8 @@ def score_net(case: list[int], answer: list[int]) -> int:
         polygon = answer[start + 1 : start + 1 + 2 * answer[start]]
         start = start + 1 + 2 * answer[start]
     require(polygon and start == len(answer), "print m and then m points")
-    ends = distinct(integers(polygon, (None,), "the coordinates", 0, 100_000).reshape(-1, 2), "the vertices")
+    require(all(0 <= number <= 100_000 for number in answer), "the coordinates are from 0 to 100000")
+    ends = distinct(np.array(polygon).reshape(-1, 2), "the vertices")
     edges = np.roll(ends, -1, axis=0) - ends
     require((edges == 0).any(axis=1).all(), "an edge is not parallel to an axis")
     require(np.abs(edges).sum() <= 400_000, "the net is too long")
@@ -56,20 +70,21 @@ def _inside(points: Integers, low: Integers, high: Integers) -> Integers:
     return np.asarray(on_edge | (crossings % 2 == 1), dtype=np.int64)
 
 
-def score_apples(case: list[int], answer: list[int]) -> int:
+def score_apples(case: list[int], lines: Iterable[list[int]]) -> int:
+    """Each turn is one line. Whatever follows the last turn is not read."""
     ids, levels, turns, apples, *rest = case
     yields = rest[:ids]
     costs = rest[ids:]
-    words = iter(answer)
+    actions = iter(lines)
     # Both lists go level by level.
     counts = [1] * (ids * levels)
     powers = [0] * (ids * levels)
     for _ in range(turns):
-        level = next(words, None)
-        if level != -1:
-            kind = next(words, None)
-            if level is None or kind is None or not (0 <= level < levels and 0 <= kind < ids):
-                raise Invalid(f"print -1 or a machine's level and id, for each of {turns} turns")
+        action = next(actions, [])
+        if action != [-1]:
+            if len(action) != 2 or not (0 <= action[0] < levels and 0 <= action[1] < ids):
+                raise Invalid(f"print a line with -1 or a machine's level and id, for each of {turns} turns")
+            level, kind = action
             machine = level * ids + kind
             powers[machine] += 1
             apples -= costs[machine] * powers[machine]
@@ -77,5 +92,4 @@ def score_apples(case: list[int], answer: list[int]) -> int:
         apples += sum(a * b * p for a, b, p in zip(yields, counts, powers, strict=False))
         for machine in range(ids, ids * levels):
             counts[machine - ids] += counts[machine] * powers[machine]
-    require(next(words, None) is None, f"there are only {turns} turns")
     return round(1e5 * math.log2(apples)) if apples else 0
