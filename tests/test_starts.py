@@ -19,7 +19,7 @@ from eft.tasks.held_out import Match, match_content
 from eft.tasks.installed import galapagos_folder
 from eft.tasks.starts import StartingPoint, paper_starts
 from eft.tasks.suites import built_in, resolve, suites
-from tests.helpers import evaluate, read, run
+from tests.helpers import evaluate, read, run, write_lines
 
 # The "Initial Program" row of the paper's table.
 INITIAL_VALUES = {
@@ -160,9 +160,17 @@ def test_a_folder_from_before_the_setting_goes_on_with_the_short_start(tmp_path)
         run(*command, "start=paper")
 
 
-def test_the_offline_suite_of_such_a_folder_stays_without_transactions(tmp_path):
-    (tmp_path / "run.json").write_text(
-        json.dumps({"format": 2, "stage": "eval", "finished": False, "config": {"search": {}}})
+def test_a_new_step_of_such_a_pipeline_gets_the_same_tasks_and_start_as_its_old_ones(tmp_path):
+    def planned(out):
+        config = load_config("eval", SearchConfig, ["tasks=offline", "scripted=true", f"out={tmp_path / out}"])
+        return {task.name: task.start for task in plan_search("eval", config).tasks}
+
+    manifest = {"format": 1, "finished": False}
+    write_lines(tmp_path / "run.json", [{"somebody": "else's"}])
+    write_lines(tmp_path / "old/run.json", [manifest | {"stage": "pipeline", "config": {}}])
+    write_lines(tmp_path / "old/base/run.json", [manifest | {"stage": "eval", "config": {"search": {}}}])
+    offline = suites()["offline"]
+    assert (
+        planned("old/base") == planned("old/tuned") == {name: "short" for name in offline if name != "txn_scheduling"}
     )
-    plan = plan_search("eval", load_config("eval", SearchConfig, ["tasks=offline", "scripted=true", f"out={tmp_path}"]))
-    assert {task.name for task in plan.tasks} == set(suites()["offline"]) - {"txn_scheduling"}
+    assert planned("new") == dict.fromkeys(offline, "paper")

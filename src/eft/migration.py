@@ -70,18 +70,15 @@ def _upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def as_it_began(config: Config, manifest: Mapping[str, Any] | None) -> Config:
-    """A search's config with the defaults that its output folder began with. `manifest` is that folder's run.json."""
-    if manifest is None or not predates_start(manifest):
-        return config
+def as_before_start(config: Config) -> Config:
+    """A search's config with the defaults from before the `start` setting, to go on with work that began then."""
     update: dict[str, Any] = {"start": config.start or "short"}
     if isinstance(config, SearchConfig):
         update["tasks"] = [task for name in config.tasks for task in (_OFFLINE_BEFORE if name == "offline" else [name])]
-    config = config.model_copy(update=update)  # type: ignore[assignment]
-    return _as_in_format_1(config) if manifest["format"] == 1 else config
+    return config.model_copy(update=update)  # type: ignore[return-value]
 
 
-def _as_in_format_1(config: Config) -> Config:
+def as_in_format_1(config: Config) -> Config:
     """A search's config with the defaults of eft 0.1, to go on with a folder that it began."""
     search = {"mode": config.search.mode or "diff", "templates": config.search.templates or "openevolve"}
     update: dict[str, Any] = {"search": config.search.model_copy(update=search)}

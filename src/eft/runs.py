@@ -138,6 +138,26 @@ def began_in_format_1(folder: Path) -> bool:
     return (read_manifest(folder) or {}).get("format") == 1
 
 
+def began_before_start(folder: Path) -> bool:
+    """Whether the search in `folder` belongs to work that is older than the `start` setting.
+
+    So does a new step of a pipeline or sweep that has such a search, since its report must compare like with like.
+    """
+    folders = [folder]
+    for parent in folder.parents:
+        if _manifest_or_nothing(parent).get("stage") in ("pipeline", "sweep"):
+            folders += [path.parent for depth in ("*", "*/*", "*/*/*") for path in parent.glob(f"{depth}/{MANIFEST}")]
+    return any(manifest and predates_start(manifest) for manifest in map(_manifest_or_nothing, folders))
+
+
+def _manifest_or_nothing(folder: Path) -> dict[str, Any]:
+    """Empty where there is none, or where run.json is somebody else's."""
+    try:
+        return read_manifest(folder) or {}
+    except (UserError, OSError):
+        return {}
+
+
 def _visible(folder: Path) -> set[str]:
     return {entry.name for entry in folder.iterdir() if not entry.name.startswith(".")}
 

@@ -14,10 +14,10 @@ from eft.llm.mutator import Mutator
 from eft.llm.provision import open_server
 from eft.llm.scripted import ScriptedMutator
 from eft.machine import gpu_count
-from eft.migration import as_it_began
+from eft.migration import as_before_start, as_in_format_1
 from eft.models.checkpoints import PROVENANCE, ModelDescription, Provenance
 from eft.models.thinking import resolve_thinking, template_of
-from eft.runs import NOTHING_UPCOMING, Upcoming, began_in_format_1, is_finished, read_manifest
+from eft.runs import NOTHING_UPCOMING, Upcoming, began_before_start, began_in_format_1, is_finished, read_manifest
 from eft.sandbox.client import Sandbox
 from eft.search.cost import estimate, estimate_core_hours
 from eft.search.event_loop import run_to_the_end
@@ -35,7 +35,10 @@ _started_well: set[tuple[str, Limits]] = set()  # task versions, which a pipelin
 def plan_search(stage: str, config: SearchConfig | TestTimeRL, upcoming: Upcoming = NOTHING_UPCOMING) -> SearchPlan:
     """Resolve the tasks, the model and the thinking mode. A dry run, which reads no weights, gets no model."""
     from_format_1 = began_in_format_1(config.out)
-    config = as_it_began(config, read_manifest(config.out))
+    if from_format_1:
+        config = as_in_format_1(config)
+    if began_before_start(config.out):
+        config = as_before_start(config)
     weights: str | None
     if isinstance(config, TestTimeRL):
         tasks = [resolve_one(config.task, config, config.sandbox.gpu, cards=not from_format_1)]
