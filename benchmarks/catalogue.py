@@ -22,6 +22,7 @@ from pathlib import Path
 from statistics import median
 
 from eft.config import Limits, TaskSources
+from eft.machine import usable_cores
 from eft.sandbox.client import Sandbox
 from eft.tasks.card_source import CardSource
 from eft.tasks.held_out import held_out_by_name
@@ -41,6 +42,7 @@ with open("score", "w") as file:
     json.dump(float(result["combined_score"]), file)
 """
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_INHERITED = ("PATH", "LD_LIBRARY_PATH", "CUDA_VISIBLE_DEVICES", "CUDA_HOME", "TRITON_LIBCUDA_PATH")
 _MOST_PAIRS = 5  # if the two ways are alike, five scores of each fail to overlap once in 126 tasks
 _TIMED_TOLERANCE = 0.01
 _AGREEING = ("equal", "within noise")
@@ -78,15 +80,15 @@ class Comparison:
 
 async def score_plainly(source: CardSource, sources: TaskSources) -> float | None:
     card = source.card
-    environment = {"PATH": os.environ["PATH"], "PYTHONHASHSEED": "0", "HF_HUB_OFFLINE": "1"} | _ONE_THREAD
-    environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+    environment = {"PYTHONHASHSEED": "0", "HF_HUB_OFFLINE": "1"} | _ONE_THREAD
+    environment |= {name: os.environ[name] for name in _INHERITED if name in os.environ}
     if source.data:
         environment["HF_HUB_CACHE"] = str(as_hub_cache(SYMBOLIC_REGRESSION, sources.task_data))
     with tempfile.TemporaryDirectory() as folder:
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-B", "-c", _PLAINLY, card.folder, card.program_file),
             cwd=folder,
-            env=environment | {"HOME": folder},
+            env=environment | {"HOME": folder, "TMPDIR": folder},
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.DEVNULL,
             start_new_session=True,
@@ -117,19 +119,19 @@ async def compare(task: Task, source: CardSource, sources: TaskSources, sandbox:
     return found
 
 
-async def compare_all(tasks: Sequence[Task], sources: TaskSources, limits: Limits, out: Path) -> None:
+async def compare_all(tasks: Sequence[Task], sources: TaskSources, out: Path, workers: int, gpu: bool) -> None:
     by_name = {each.name: each for each in packaged("galapagos")}
     waiting = iter(tasks)
-    async with Sandbox(limits) as sandbox:
-        with progress("Scoring", len(tasks)) as advance, out.open("a") as file:
+    with progress("Scoring", len(tasks)) as advance, out.open("a") as file:
 
-            async def work() -> None:
+        async def work() -> None:
+            async with Sandbox(Limits(gpu=gpu, workers=1)) as sandbox:
                 for task in waiting:
                     found = await compare(task, by_name[task.name], sources, sandbox)
                     print(json.dumps(vars(found)), file=file, flush=True)
                     advance()
 
-            await asyncio.gather(*(work() for _ in range(1 if limits.gpu else sandbox.workers)))
+        await asyncio.gather(*(work() for _ in range(min(workers, len(tasks)))))
 
 
 def read_comparisons(out: Path) -> dict[str, Comparison]:
@@ -166,14 +168,15 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", default=["galapagos"], help="such as galapagos/algotune_*")
     parser.add_argument("--data", nargs="+", default=[], metavar="KEY=FOLDER", help="as task_data")
     parser.add_argument("--gpu", action="store_true", help="as sandbox.gpu=true")
-    parser.add_argument("--workers", type=int, help="by default one per core")
+    parser.add_argument("--workers", type=int, help="tasks at once; by default one per core, or one with --gpu")
     parser.add_argument("--out", type=Path, default=Path("outputs/catalogue.jsonl"))
     options = parser.parse_args()
     sources = TaskSources(task_data=dict(each.split("=", 1) for each in options.data))
     done = {name: found.version for name, found in read_comparisons(options.out).items()}
     tasks = [task for task in resolve(options.tasks, sources, options.gpu) if done.get(task.name) != task.version]
     options.out.parent.mkdir(parents=True, exist_ok=True)
-    asyncio.run(compare_all(tasks, sources, Limits(gpu=options.gpu, workers=options.workers), options.out))
+    workers = options.workers or (1 if options.gpu else usable_cores())
+    asyncio.run(compare_all(tasks, sources, options.out, workers, options.gpu))
     show(read_comparisons(options.out), sources)
 
 

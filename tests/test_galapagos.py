@@ -23,7 +23,7 @@ from eft.tasks.held_out import held_out_by_name
 from eft.tasks.installed import galapagos_folder
 from eft.tasks.suites import packaged, resolve
 from eft.tasks.task import Evaluation, Task
-from tests.helpers import ROOT, entry, evaluate, lines, read, run, write_lines
+from tests.helpers import ROOT, entry, evaluate, free_port, lines, read, run, write_lines
 
 # Found by reading the package's cards and statements. The values are our names.
 HELD_OUT = {
@@ -250,7 +250,9 @@ def test_a_collection_leaves_out_an_invalid_start_that_a_pattern_chose(own_packa
 def test_the_preset_collects_edits_and_rewrites_and_its_dry_run_gives_the_cost(server, tmp_path, launched, capsys):
     command = ["experiment=collection", f"values.url={server.url}", "values.teacher=stand-in", f"out={tmp_path}"]
     command.append("values.tasks=galapagos/alphaevolve_t*_problem")
-    run("pipeline", *command, "dry_run=true")
+    not_served_yet = [f"values.url=http://127.0.0.1:{free_port()}/v1", "extra.collect='endpoint.retries=0'"]
+    with pytest.raises(UserError, match="would fail"):
+        run("pipeline", *command, *not_served_yet, "dry_run=true")
     printed = capsys.readouterr().out
     assert "200 attempts. Estimated tokens" in printed
     assert re.search(r"core-hours: 0\.\d+ .*\(2 timed\), and 15 if", printed)  # 200 × 270 s
@@ -266,6 +268,6 @@ def test_the_benchmark_tells_agreement_from_a_difference(own_package, tmp_path):
     shutil.copytree(real, own_package / real.name)
     card_folder(own_package / "differs", "{'combined_score': 1 + __import__('os').path.islink(__file__)}")
     out = tmp_path / "out.jsonl"
-    asyncio.run(catalogue.compare_all(resolve(["galapagos"], TaskSources()), TaskSources(), Limits(), out))
+    asyncio.run(catalogue.compare_all(resolve(["galapagos"], TaskSources()), TaskSources(), out, workers=1, gpu=False))
     verdicts = {name: found.verdict for name, found in catalogue.read_comparisons(out).items()}
     assert verdicts == {real.name: "equal", "differs": "differs"}

@@ -133,17 +133,25 @@ def show_plan(checked: Sequence[Checked]) -> None:
         settings = dict(override.partition("=")[::2] for override in step.overrides)
         if each.problem:
             say(f"It would fail: {each.problem}.")
+            if step.stage == "collect":  # its cost is worth knowing before the teacher's server is started
+                _dry_run(step, step.overrides)
         elif each.finished or step.stage not in _CAN_PLAN:
             continue
         elif upcoming.includes(settings.get("data")):
             say("Its cost is known once its data is prepared.")
         else:
-            overrides = [*step.overrides, "dry_run=true"]
+            overrides = list(step.overrides)
             if step.stage in TRAINING_STAGES and upcoming.includes(settings.get("model.path")):
                 overrides.append("model.path=${model.base}")  # weights yet to be written have the same shape
-            if subprocess.run([*_PYTHON, "-m", "eft", *Step.of(step.stage, overrides, step.out).arguments]).returncode:
+            if not _dry_run(step, overrides):
                 raise UserError(f"`{step}` cannot be planned")
     refuse_problems(checked)
+
+
+def _dry_run(step: Step, overrides: Sequence[str]) -> bool:
+    """Have the stage print its cost. False if it fails."""
+    arguments = Step.of(step.stage, [*overrides, "dry_run=true"], step.out).arguments
+    return subprocess.run([*_PYTHON, "-m", "eft", *arguments]).returncode == 0
 
 
 def _announce(number: int, checked: Sequence[Checked]) -> None:
