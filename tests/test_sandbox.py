@@ -76,7 +76,6 @@ def test_a_candidate_cannot_reach_the_users_files_keys_or_processes(tmp_path, mo
             f"os.setpriority(os.PRIO_PROCESS, {bystander.pid}, 19)",
             f"os.sched_setaffinity({bystander.pid}, os.sched_getaffinity(0))",
             f"import resource; resource.prlimit({bystander.pid}, resource.RLIMIT_CORE, (0, 0))",
-            "os.setuid(os.getuid())",
             "os.memfd_create('uncounted')",
             f"os.remove({str(secret)!r})",
         ]
@@ -96,9 +95,10 @@ def test_what_is_granted_for_reading_cannot_be_changed(tmp_path):
         f"os.fchmod(os.open({str(data)!r}, os.O_RDONLY), 0o777)",
         f"os.utime(os.open({str(data)!r}, os.O_RDONLY), (0, 0))",
         f"os.link({str(data)!r}, 'mine'); os.chmod('mine', 0o777)",
+        f"os.setxattr({str(data)!r}, 'user.mark', b'.')",
         readable=[tmp_path],
     )
-    assert errors(outcomes) == ["PermissionError"] * 3 + ["OSError"]
+    assert errors(outcomes) == ["PermissionError"] * 3 + ["OSError"] * 2
     assert data.stat().st_ctime_ns == before.st_ctime_ns
 
 
@@ -109,6 +109,7 @@ def test_a_candidate_makes_no_set_user_id_file_and_is_not_exempt_from_the_proces
         import resource
         assert 0 < resource.getrlimit(resource.RLIMIT_NPROC)[1] < 100_000
         resource.setrlimit(resource.RLIMIT_NPROC, (1, 1))
+        ctypes.CDLL(None).setuid(0)
         os.fork()
         """,
     )
@@ -144,8 +145,9 @@ def test_other_tasks_and_their_data_are_hidden_even_inside_a_readable_folder():
     assert errors(call(*reads)) == ["PermissionError"] * 4
 
 
-def test_a_candidate_has_no_network_and_no_socket_of_the_users(tmp_path):
-    path, abstract, datagram = str(tmp_path / "stream"), f"\0eft-test-{os.getpid()}", str(tmp_path / "datagram")
+def test_a_candidate_has_no_network_and_no_socket_of_the_users(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("s")  # a socket's path must be short
+    path, abstract, datagram = str(folder / "stream"), f"\0eft-test-{os.getpid()}", str(folder / "datagram")
     with (
         socket.create_server(("127.0.0.1", 0)) as tcp,
         socket.create_server(path, family=socket.AF_UNIX),
@@ -332,7 +334,9 @@ DOCKERS_CAPABILITIES = "chown dac_override fowner fsetid kill setgid setuid setp
     ],
 )
 def test_all_of_this_holds_for_other_users(user, tmp_path):
-    tests = ["tests/test_sandbox.py", "tests/test_sandbox_programs.py", "-k", "not process_limit"]
+    tests = ["tests/test_sandbox.py", "tests/test_sandbox_programs.py"]
+    if user.startswith("unshare"):  # outside its namespace it is still root, whom the kernel exempts
+        tests += ["-k", "not process_limit"]
     command = [*user.split(), sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'inner'}", *tests]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout

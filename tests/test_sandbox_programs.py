@@ -57,6 +57,8 @@ ORDINARY = {
     open("a.c", "w").write("int main() { return 8; }")
     return subprocess.call("gcc a.c -o a && ./a", shell=True)
     """: 8,
+    "return os.waitpid(os.posix_spawnp('true', ['true'], os.environ, resetids=True), 0)[1]": 0,  # as make does
+    "return os.system('cp -p program.py a && install -m 755 a b')": 0,
 }
 
 

@@ -1,6 +1,6 @@
 """What happens in a candidate's own process: loading the program, calling it and sending back its answer.
 
-A task's own interpreter runs this file as a script, so it imports nothing of ours and keeps to Python 3.9.
+A task's own interpreter runs this file as a script, so it imports nothing of ours and keeps to Python 3.8.
 """
 
 from __future__ import annotations

@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -47,7 +48,8 @@ class Cell:
         ours, theirs = socket.socketpair()
         if (pid := os.fork()) == 0:
             _serve(self.job, folder, theirs.detach())
-        os.setpgid(pid, pid)  # so that it can be paused with all that it starts
+        with suppress(PermissionError):  # it has been quicker, and has started the task's interpreter
+            os.setpgid(pid, pid)
         theirs.close()
         return Worker(Connection(ours.detach()), pid)
 
@@ -105,6 +107,7 @@ class Worker:
 
 def _serve(job: Job, folder: Path, descriptor: int) -> NoReturn:
     try:
+        os.setpgid(0, 0)  # so that it can be paused with all that it starts
         entry.keep_only(job, descriptor)
         entry.enter(job, folder, sessions=False)  # what left its group would not be paused
         entry.call_in_python(job, candidate.answer_calls, descriptor, msgpack.__file__)

@@ -120,7 +120,7 @@ class Sandbox:
     ) -> Job:
         limits = self.limits
         memory = int(limits.memory_gb * 2**30)
-        hidden = tuple(grants.interpreter_at(access.python).hidden) if access.python else ()
+        hidden = tuple(grants.installation_of(access.python).hidden) if access.python else ()
         access = grants.granted(access, limits)
         return Job(files, entry, arguments, judge, timeout, memory, limits.processes, limits.confine, access, hidden)
 

@@ -13,7 +13,7 @@ import landlockpy
 
 from eft.machine import PACKAGE, cache_dir, usable_cores
 from eft.sandbox import broker, paths, privileges, syscalls
-from eft.sandbox.grants import this_interpreter
+from eft.sandbox.grants import own_installation
 from eft.sandbox.job import MAX_FILE_BYTES, Job
 
 # Threads that a process may have, and that others may start on the machine while it runs.
@@ -25,7 +25,7 @@ _hidden = {PACKAGE}  # verifiers hold hidden answers
 
 def prepare(hidden: Iterable[Path] = ()) -> None:
     """Do once, before forking, what every candidate would otherwise repeat. None will read `hidden`."""
-    _hidden.update(hidden, this_interpreter().hidden, [cache_dir("").resolve()])
+    _hidden.update(hidden, own_installation().hidden, [cache_dir("").resolve()])
     if not landlockpy.supported():
         raise OSError("this kernel has no Landlock (Linux 5.13 or later)")
     _system_rules()

@@ -31,7 +31,7 @@ print(json.dumps([sys.executable, [sys.prefix, sys.base_prefix], packages]))
 
 
 @dataclass(frozen=True)
-class Interpreter:
+class Installation:
     """Where a Python and its libraries are."""
 
     executable: Path
@@ -50,13 +50,13 @@ class Interpreter:
         return [path.resolve() for path in paths if path.exists()]
 
 
-def this_interpreter() -> Interpreter:
+def own_installation() -> Installation:
     packages = (*site.getsitepackages(), site.getusersitepackages())
-    return Interpreter(Path(sys.executable), (sys.prefix, sys.base_prefix), packages)
+    return Installation(Path(sys.executable), (sys.prefix, sys.base_prefix), packages)
 
 
 @cache
-def interpreter_at(python: Path) -> Interpreter:
+def installation_of(python: Path) -> Installation:
     """Ask it. `python` may be a script that starts the real one, as pyenv's are."""
     try:
         asked = subprocess.run([python, "-I", "-c", _ASK_INTERPRETER], capture_output=True, text=True)
@@ -65,7 +65,7 @@ def interpreter_at(python: Path) -> Interpreter:
         raise UserError(f"python={python} cannot be started: {error.strerror}") from None
     except (ValueError, TypeError):
         raise UserError(f"python={python} does not run as Python 3.8 or later: {asked.stderr.strip()[-200:]}") from None
-    return Interpreter(Path(executable), tuple(prefixes), tuple(packages))
+    return Installation(Path(executable), tuple(prefixes), tuple(packages))
 
 
 def users_variables(limits: "Limits") -> dict[str, str]:
@@ -88,7 +88,7 @@ def check_readable(limits: "Limits") -> None:
 
 def granted(task: Access, limits: "Limits") -> Access:
     """All that the task's programs may use. Where both set a variable, the user's value holds."""
-    interpreter = interpreter_at(task.python) if task.python else None
+    interpreter = installation_of(task.python) if task.python else None
     gpu = task.gpu and limits.gpu
     variables = {name: value for name, value in task.environment.items() if name not in limits.environment}
     if gpu:

@@ -80,7 +80,7 @@ class Mediator:
             case "bind":
                 self._check_socket_name(_socket_name(call))  # Landlock checks where a file is made
             case "listen":
-                return self._listen(call, a[0], backlog=as_int(a[1]))
+                return self._listen(call, a[0])
             case "connect":
                 return self._connect(call, a[0], _socket_name(call))
             case "setsid" | "setpgid":
@@ -160,10 +160,10 @@ class Mediator:
         if is_abstract and not (self.job.access.gpu and name.startswith(b"\0cuda")):
             raise Denied(_OTHERS_SOCKETS)
 
-    def _listen(self, call: HeldCall, descriptor: int, backlog: int) -> int:
+    def _listen(self, call: HeldCall, descriptor: int) -> int:
         with _borrowed_socket(call, descriptor) as theirs:
             self._check_socket_name(os.fsencode(theirs.getsockname()))
-            theirs.listen(backlog)
+            theirs.listen(socket.SOMAXCONN)  # room for every client, since `_connect` cannot wait
         return 0
 
     def _connect(self, call: HeldCall, descriptor: int, name: bytes) -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from landlockpy import AccessFS, Ruleset, Scope
 
-from eft.sandbox.grants import this_interpreter
+from eft.sandbox.grants import own_installation
 
 Rule = tuple[str, AccessFS]
 
@@ -16,7 +16,7 @@ _READ = AccessFS.READ_FILE | AccessFS.EXECUTE
 _READ_AND_WRITE = AccessFS.READ_FILE | AccessFS.WRITE_FILE | AccessFS.TRUNCATE
 _SYSTEM = """
     /bin /sbin /lib /lib64 /usr/bin /usr/sbin /usr/lib /usr/lib64 /usr/libexec /usr/include /usr/share
-    /usr/local/lib /usr/local/include /etc/ld.so.cache /etc/localtime /etc/mime.types /etc/os-release
+    /usr/local/lib /usr/local/include /etc/ld.so.cache /etc/localtime /etc/mime.types /etc/os-release /etc/fonts
     /dev/random /dev/urandom /dev/zero /proc/cpuinfo /proc/meminfo /proc/stat /proc/loadavg /proc/uptime
     /sys/devices/system /sys/fs/cgroup/cpu.max /sys/fs/cgroup/cpu/cpu.cfs_quota_us /sys/fs/cgroup/cpu/cpu.cfs_period_us
 """.split()
@@ -28,7 +28,7 @@ _FOR_THE_GPU = """
 
 def system_rules(hidden: Set[Path]) -> list[Rule]:
     """What every confined process may use: the system's and Python's libraries and tools, less `hidden`."""
-    folders = [*this_interpreter().folders, *map(Path, _SYSTEM), *_rust()]
+    folders = [*own_installation().folders, *map(Path, _SYSTEM), *_rust()]
     # psutil lists /proc to find a process's children. The broker opens the files of those that are its own.
     return [*dict(reading(folders, hidden)).items(), ("/proc", AccessFS.READ_DIR), (os.devnull, _READ_AND_WRITE)]
 

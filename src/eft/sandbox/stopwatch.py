@@ -19,6 +19,11 @@ class Stopwatch:
         self._started = time.monotonic()
         self._at_start = _scheduling(already_running)
         self._latest = dict(self._at_start)  # threads that have ended stay in here
+        self._excused = 0.0
+
+    def excuse(self, seconds: float) -> None:
+        """Count as their own some seconds that another process waited for a core while they waited for it."""
+        self._excused += seconds
 
     def read(self, pids: Iterable[int]) -> float:
         self._latest.update(_scheduling(pids))
@@ -29,7 +34,13 @@ class Stopwatch:
     @property
     def waited(self) -> float:
         """Seconds spent waiting for a core, as of the last reading."""
-        return sum(times[1] for times in self._latest.values()) - sum(times[1] for times in self._at_start.values())
+        own = sum(times[1] for times in self._latest.values()) - sum(times[1] for times in self._at_start.values())
+        return own + self._excused
+
+
+def waited_so_far(pid: int) -> float:
+    """The seconds that a process has waited for a core since it started."""
+    return sum(waited for _, waited in _scheduling([pid]).values())
 
 
 def _scheduling(pids: Iterable[int]) -> dict[str, tuple[float, float]]:

@@ -18,7 +18,7 @@ from eft.machine import is_full
 from eft.sandbox import candidate, descendants, entry, privileges
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Job, Outcome
-from eft.sandbox.stopwatch import Stopwatch
+from eft.sandbox.stopwatch import Stopwatch, waited_so_far
 
 if TYPE_CHECKING:
     from eft.sandbox.broker import Broker
@@ -93,7 +93,9 @@ class _Watch:
         self.output = bytearray()
         self.result = bytearray()
         self._received = {output_fd: self.output, result_fd: self.result}
-        self._stopwatch = Stopwatch([os.getpid()])  # while the broker waits for a core, so does the job
+        self._stopwatch = Stopwatch()
+        self._own_wait = 0.0  # for a core, as of the last count
+        self._has_brokered = False  # since the last count
         self._next_exact_memory = 0.0
         self.starved = False
 
@@ -115,6 +117,7 @@ class _Watch:
                     self._received[descriptor] += os.read(descriptor, 1 << 16)
                 elif broker and descriptor != exited:
                     broker.serve(descriptor, events)
+                    self._has_brokered = True
             if len(self.output) > MAX_OUTPUT_BYTES:
                 return f"printed more than {MAX_OUTPUT_BYTES >> 20} MB"
             if len(self.result) > MAX_RESULT_BYTES:
@@ -127,7 +130,12 @@ class _Watch:
     def _count(self) -> str | None:
         job = self._job
         processes = descendants.living(self._pid)
-        if self._stopwatch.read([os.getpid(), *(process.pid for process in processes)]) > job.timeout:
+        own_wait = waited_so_far(os.getpid())
+        if self._has_brokered:
+            self._stopwatch.excuse(own_wait - self._own_wait)
+        self._own_wait = own_wait
+        self._has_brokered = False
+        if self._stopwatch.read(process.pid for process in processes) > job.timeout:
             return f"timed out after {job.timeout:g} s"
         if len(processes) > job.processes:
             return f"started more than {job.processes} processes"

@@ -22,12 +22,9 @@ _INSTRUCTION_BYTES = 8
 DENIED = {
     "the network": "socket socketpair",
     "io_uring": "io_uring_setup",
-    "changing user or namespace": "setuid setreuid setresuid unshare setns",
+    "changing namespace": "unshare setns",
     "changing a file's owner": "chown fchown lchown fchownat",
-    "changing a file's times or attributes": (
-        "utime utimes futimesat setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr "
-        "removexattrat"
-    ),
+    "the old calls that change a file's times": "utime utimes futimesat",
     "truncating a file by name": "truncate",
     "System V IPC and message queues, which outlive a process": (
         "shmget shmat shmctl msgget msgsnd msgrcv msgctl semget semop semtimedop semctl mq_open mq_unlink"
@@ -39,6 +36,8 @@ DENIED = {
     ),
     "a seccomp listener": "seccomp",
 }
+# These fail as on a file system without extended attributes, so that `cp -p` and `install` go on to chmod.
+_UNSUPPORTED = "setxattr lsetxattr fsetxattr setxattrat removexattr lremovexattr fremovexattr removexattrat".split()
 # Landlock does not guard these, or not on every kernel. The broker allows each within bounds.
 SIGNALS = "kill tkill tgkill rt_sigqueueinfo rt_tgsigqueueinfo pidfd_send_signal".split()
 _BOUNDED = "setsid setpgid chmod fchmod fchmodat fchmodat2 utimensat bind listen connect".split()
@@ -68,7 +67,7 @@ class _Program(ctypes.Structure):
 @cache
 def numbers() -> dict[str, int]:
     """The calls that are named above and that this architecture has."""
-    names = [*" ".join(DENIED.values()).split(), *SIGNALS, *_BOUNDED, *_WIDENED]
+    names = [*" ".join(DENIED.values()).split(), *_UNSUPPORTED, *SIGNALS, *_BOUNDED, *_WIDENED]
     found = {name: pyseccomp.resolve_syscall(pyseccomp.Arch.NATIVE, name) for name in names}
     return {name: number for name, number in found.items() if number >= 0}
 
@@ -86,7 +85,9 @@ def compiled(brokered: bool, gpu: bool) -> bytes:
     action = pyseccomp.NOTIFY if brokered else pyseccomp.ERRNO(errno.EPERM)
     rules = pyseccomp.SyscallFilter(pyseccomp.ALLOW)
     for name in sorted(numbers().keys() - allowed):
-        if name in _CONDITIONS:
+        if name in _UNSUPPORTED:
+            rules.add_rule(pyseccomp.ERRNO(errno.ENOTSUP), name)
+        elif name in _CONDITIONS:
             for condition in _CONDITIONS[name]:
                 rules.add_rule(action, name, condition)
         else:
