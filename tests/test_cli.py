@@ -32,7 +32,7 @@ from tests.helpers import ROOT, eft, entry, free_port, run, write_lines
         (["export", "checkpoint=nowhere", "out=f"], "nowhere"),
         (["eval", "tasks=offline"], "model.path="),
         (["eval", "tasks=circle_packing", "scripted=true"], "circle_packing_26"),
-        (["eval", "scripted=true"], "task_data.transactions="),
+        (["eval", "scripted=true"], "task_data.atcoder="),
         (["eval", "tasks=prism", "model.path=/no/model"], "/no/model"),
         (["eval", "tasks=prism", "endpoint.url=http://127.0.0.1:PORT/v1", "endpoint.model=m"], "cannot reach"),
         (["score", "task=prism", "program=absent.py"], "absent.py"),

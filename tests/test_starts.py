@@ -78,6 +78,8 @@ def test_the_packages_table_reorderer_passes_our_judge(tmp_path):
             csv.writer(file).writerows([["Score", "PostId", "Body", "a/b"], *rows])
     # Nine rows in ten can share the 200 characters of an earlier one's body, of about 220.
     assert evaluate("llm_sql", start="paper", task_data={"llm_sql": tmp_path}).value > 0.75
+    sources = (TaskSources(start=start, task_data={"llm_sql": tmp_path}) for start in ("paper", "short"))
+    assert [resolve(["llm_sql"], each)[0].timeout for each in sources] == [1230, 360]
 
 
 @pytest.mark.skipif(not shutil.which("g++"), reason="C++ tasks need g++")

@@ -391,7 +391,7 @@ def test_what_is_lacking_is_listed_and_stops_a_suite_before_any_request(server, 
     states = Counter(
         line.split("   ")[-1].split()[0] for line in map(str.strip, capsys.readouterr().out.splitlines()[2:-1])
     )
-    assert states == {"ready": 11, "lacks": 11}
+    assert states == {"ready": 12, "lacks": 10}
     with pytest.raises(UserError, match=r"task_data\.frontier_cs"):
         run("eval", *server.overrides, f"out={tmp_path}")
     assert not server.requests

@@ -103,9 +103,10 @@ class Family(Settings):
         interpreter = self._interpreter(sources.python if sources else None) if takes_python else None
         access = Access(self._readable_paths(), self._variables(), interpreter.path if interpreter else None)
         shipped = self._shipped_files()
-        scorer = Scorer(self, variant, files, shipped, start.helpers, access)
+        family = self.model_copy(update={"timeout": start.timeout or self.timeout})
+        scorer = Scorer(family, variant, files, shipped, start.helpers, access)
 
-        rules = (self.model_dump(mode="json", exclude=_NOT_RULES), variant.params, variant.reference)
+        rules = (family.model_dump(mode="json", exclude=_NOT_RULES), variant.params, variant.reference)
         own_files = {*scoring_files(self.folder), *shipped}
         own_files.discard(self.folder / "task.yaml")  # what it says of this task is in `rules`; the others may change
         code = digest_folder(self.folder, own_files)
@@ -128,7 +129,7 @@ class Family(Settings):
             evaluate=scorer.evaluate,
             start=start.name,
             takes_python=takes_python,
-            timeout=self.timeout,
+            timeout=family.timeout,
             timed=self.timed,
         )
 

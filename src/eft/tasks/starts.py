@@ -26,6 +26,7 @@ class StartingPoint:
     statement: str
     program: str
     helpers: Mapping[str, str] = field(default_factory=dict)  # modules that go beside the program, by file name
+    timeout: float | None = None  # seconds, where the program needs more than the task's usual limit
 
 
 class PaperStart(Settings):
@@ -38,13 +39,15 @@ class PaperStart(Settings):
     omit: str | None = None
     quotes: str | None = None
     note: str | None = None
+    slow: bool = False
 
     def in_place_of(self, short: StartingPoint, params: Mapping[str, Any], data: Sequence[Path]) -> StartingPoint:
         start = replace(short, name="paper", statement=self.statement or short.statement)
         if self.folder:
             card = Card.read(galapagos_folder() / self.folder)
             helpers = {name: _text(card.folder / name) for name in self.modules}
-            start = StartingPoint("paper", self._true_of_our_verifier(card.statement, params), card.program, helpers)
+            statement = self._true_of_our_verifier(card.statement, params)
+            start = StartingPoint("paper", statement, card.program, helpers, card.timeout if self.slow else None)
             quoted = (path for path in data if path.name == self.quotes)
             if any(_text(path) != _text(card.folder / path.name) for path in quoted):
                 start = replace(start, name="upstream", statement=short.statement)

@@ -7,6 +7,7 @@
 # omit:      a regular expression for the part of the card's statement that is about the package's own evaluator
 # quotes:    a file of the task's data that the card quotes. If the user's copy differs, task.yaml's statement stands
 # note:      added to the statement, where our verifier asks for something else. A Jinja template over the params
+# slow:      the program takes minutes, so the card's time limit holds in place of the one in task.yaml
 
 circle_packing_26: {folder: circle_packing}
 
@@ -34,6 +35,7 @@ eplb: {folder: adrs_eplb, omit: "EXTERNAL:.*"}
 llm_sql:
   folder: adrs_llm_sql
   modules: [solver.py, utils.py]
+  slow: true
   note: >-
     How it is scored here: every cell of `df` is a string, and no cell may change, though each group in `col_merge`
     may be joined into one column. The hit rate is the share of characters in each row's longest prefix shared with
