@@ -142,8 +142,7 @@ def search(stage: str, config: SearchConfig) -> ResultsFile | None:
         return None
     if (read_manifest(config.out) or {}).get("finished"):
         _confirm_the_served_model(config)
-    assert isinstance(plan.config, SearchConfig)
-    return plan.run(partial(search_all, plan.config, plan.tasks, plan.optional, open_mutator))
+    return plan.run(partial(search_all, plan, open_mutator))
 
 
 @asynccontextmanager

@@ -82,19 +82,19 @@ class SearchPlan:
         return ResultsFile.read(out)
 
 
-async def search_all(
-    config: SearchConfig, tasks: Sequence[Task], optional: Collection[str], open_mutator: OpenMutator, start: Start
-) -> Searched:
+async def search_all(plan: SearchPlan, open_mutator: OpenMutator, start: Start) -> Searched:
+    config = plan.config
+    assert isinstance(config, SearchConfig)
     sandbox = Sandbox(config.sandbox)
     from eft.search.loop import SearchLoop, run_loops  # OpenEvolve takes as long to import as the sandbox to start
 
     async with sandbox:
         async with open_mutator(config, sandbox) as mutator:
-            initial = await initial_evaluations(config.out, tasks, sandbox, start, optional)
+            initial = await initial_evaluations(config.out, plan.tasks, sandbox, start, plan.optional)
             for name, evaluation in initial.items():
                 if evaluation.error is not None:
                     warn(f"Left out {name}, whose starting program is invalid here: {evaluation.error}")
-            tasks = [task for task in tasks if initial[task.name].error is None]
+            tasks = [task for task in plan.tasks if initial[task.name].error is None]
             seeds = range(config.seeds)
             loops = [SearchLoop(task, seed, initial[task.name], config, sandbox) for task in tasks for seed in seeds]
             with progress("Searching", len(loops) * config.iterations) as advance:
@@ -110,7 +110,9 @@ async def search_all(
         with progress("Measuring the results", len(loops)) as advance:
 
             async def conclude(loop: SearchLoop) -> None:
-                await loop.tally.measure_afresh(loop.measurer)
+                # A collection is compared with nothing, so it need not measure a start that nothing has beaten.
+                if plan.stage != "collect" or loop.tally.best is not initial[loop.task.name]:
+                    await loop.tally.measure_afresh(loop.measurer)
                 loop.tally.write_best(loop.journal.path.parent)
                 advance()
 
