@@ -18,11 +18,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from eft.config import Limits, TaskSources
-from eft.machine import usable_cores
+from eft.machine import die_with_parent, usable_cores
 from eft.sandbox.client import Sandbox
 from eft.tasks.card_source import CardSource
 from eft.tasks.held_out import held_out_by_name
@@ -92,6 +93,7 @@ async def score_plainly(source: CardSource, sources: TaskSources) -> float | Non
             stdout=asyncio.subprocess.DEVNULL,
             stderr=asyncio.subprocess.DEVNULL,
             start_new_session=True,
+            preexec_fn=partial(die_with_parent, signal.SIGKILL),
         )
         try:
             await asyncio.wait_for(process.wait(), card.timeout)

@@ -36,9 +36,10 @@ def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, 
 
 def test_a_dry_run_prints_the_plan_and_its_cost_and_writes_nothing(small_data, tmp_path, launched, capsys):
     command = ["experiment=kto", "values.model=tiny-qwen3.5", "values.tasks=offline", f"out={tmp_path}", "dry_run=true"]
+    command.append("extra.eval='start=short'")
     run("pipeline", *command)
     printed = capsys.readouterr().out
-    assert ("[9/9] eft report" in printed, printed.count("3,300 attempts"), list(tmp_path.iterdir())) == (True, 3, [])
+    assert ("[9/9] eft report" in printed, printed.count("3,600 attempts"), list(tmp_path.iterdir())) == (True, 3, [])
     run("prepare", f"sources={small_data.parent / 'logs'}", f"out={tmp_path / 'data'}")
     run("pipeline", *command, f"values.data='sources={small_data.parent / 'logs'}'")
     assert capsys.readouterr().out.count("memory per rank") == 2

@@ -13,9 +13,12 @@ from eft.tasks.interpreter import find_interpreter
 _PROVIDED_FOR = ("LLM-SRBench", "GPU-MODE")
 _ALGOTUNE_EXTRA = 'the libraries of an extra: pip install ".[algotune]"'
 _BLACKWELL = 10  # its compute capability
+_TOO_SLOW = "a quicker reference solver: one evaluation takes minutes"
 # What a card says only in prose, or not at all.
 _NEVER_READY = {
     "algotune_lqr": "a NumPy before 2.4, without which its evaluator rejects every program",
+    "algotune_min_dominating_set": _TOO_SLOW,
+    "algotune_set_cover_conflicts": _TOO_SLOW,
     "arc_benchmark": "ARC Prize's data, from Kaggle",
     "attention_optimization": "MLIR and LLVM",
     "llm_prompt_optimization": "a model's service",
