@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RESOLVE := DS_BUILD_OPS=0 $(BIN)/uv pip compile --quiet pyproject.toml
 
-.PHONY: quickstart test lint install
+.PHONY: quickstart test lint extras install
 
 quickstart: .venv/.installed
 	$(BIN)/eft pipeline experiment=quickstart
 
-test: lint
+test: lint .venv/triton
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.installed-dev
@@ -14,6 +15,13 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	PYTHONPATH=. $(BIN)/lint-imports --no-cache
+
+# Each extra must resolve alone and with all the others, also beside the oldest torch. Nothing is installed.
+extras: .venv/.installed-dev
+	for extra in --extra=kernels --extra=fp8 --extra=policy --extra=algotune --extra=vllm --all-extras; do \
+	    $(RESOLVE) $$extra > /dev/null || exit; \
+	done
+	echo 'torch==2.11.*' | $(RESOLVE) --extra=kernels --python-version=3.12 --constraints - > /dev/null
 
 install: .venv/.installed
 
@@ -25,3 +33,7 @@ install: .venv/.installed
 .venv/.installed-dev: .venv/.installed
 	$(BIN)/pip install -c constraints.txt -e ".[dev,policy]"
 	touch $@
+
+# For the test that runs the GPU's kernels under Triton's interpreter.
+.venv/triton: | .venv/.installed
+	$(BIN)/pip install --no-deps --no-compile --target $@ triton==3.7.1 fla-core==0.6.2

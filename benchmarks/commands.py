@@ -22,6 +22,7 @@ from benchmarks import measure, prepare
 from benchmarks.training import workload
 from eft.cli import STAGES
 from eft.models.checkpoints import Provenance
+from eft.models.shapes import qwen3_5
 
 _EFT = (sys.executable, "-m", "eft")
 _TINY = "model=tiny-qwen3.5"
@@ -58,9 +59,8 @@ class Inputs:
 
     def checkpoint(self, millions: int) -> Path:
         layers, width = {4: (4, 128), 40: (8, 512), 400: (24, 1024)}[millions]
-        folder = workload.random_model(
-            (layers, width, 3 * width, 2, 1, 4, 4, 20480, True), self.folder / f"{millions}M"
-        )
+        shape = qwen3_5(layers, width, 3 * width, (2, 1), (4, 4), vocab_size=20480, tie_word_embeddings=True)
+        folder = workload.random_model(shape, self.folder / f"{millions}M")
         Provenance("Finch", str(folder)).write(folder)
         return folder
 
@@ -76,7 +76,8 @@ def rows(made: Inputs) -> dict[str, tuple[str, tuple[int, int, int], Callable[[i
         return f"{_TINY} data={made.short_samples()} batch_size=4 trainer.max_steps={steps}"
 
     def scripted(attempts: int) -> str:
-        return f"scripted=true tasks=[circle_packing_26,erdos_min_overlap] seeds=1 iterations={attempts // 2}"
+        tasks = "tasks=[circle_packing_26,erdos_min_overlap] start=short"
+        return f"scripted=true {tasks} seeds=1 iterations={attempts // 2}"
 
     rounds = "'~experiment' +about=Rounds '+steps={}' \"+each_round.collect='collect tasks=tammes_14 iterations=1'\""
     return {
@@ -103,7 +104,7 @@ def rows(made: Inputs) -> dict[str, tuple[str, tuple[int, int, int], Callable[[i
             (8, 128, 1280),
             lambda n: f"policy scripted=true tasks=Pendulum-v1 budget={n} iterations={n}",
         ),
-        "tasks": ("tasks", (1, 11, 100), lambda n: "tasks" + {1: " tasks=prism", 11: " tasks=offline"}.get(n, "")),
+        "tasks": ("tasks", (1, 12, 100), lambda n: "tasks" + {1: " tasks=prism", 12: " tasks=offline"}.get(n, "")),
         "score": (
             "numbers",
             (100, 50_000, 500_000),

@@ -13,7 +13,7 @@ memory_gb: null            # per rank; by default 90% of what the GPU has free
 recompute: auto            # auto: as few layers as the memory allows; or all, none
 micro_batch_tokens: null   # samples share a forward pass up to this size: 4096 on a GPU, 1024 on the CPU
 zero: zero3                # zero3, zero3_offload, or a DeepSpeed JSON file
-compile: false             # torch.compile the norms, and FP8's casts
+compile: null              # fuse the work between matrix products with torch.compile; by default on a GPU only
 
 fp8: false                 # FP8 matrix products, on Hopper or later. This does change the gradient
 

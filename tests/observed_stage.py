@@ -34,5 +34,5 @@ def training_step(self, *arguments):
 StepTrainer.training_step = training_step
 if mode == "as-9b":  # parameters are released after each layer, and what is recomputed changes between micro-steps
     memory._GATHERED_SHARE = 0
-    memory.MemoryPlan.layers_to_recompute = lambda self, tokens, mode: tokens % 5
+    memory.MemoryPlan.recomputation = lambda self, tokens, mode: memory.Recomputation(tokens % 5, tokens % 3 > 0)
 cli.main()

@@ -152,6 +152,7 @@ def test_held_out_tasks_in_the_data_are_named_by_the_checkpoint_and_every_report
         "eval",
         f"model.path={finch}",
         "tasks=prism",
+        "start=short",
         "seeds=1",
         "iterations=1",
         "max_new_tokens=1",

@@ -1,9 +1,9 @@
 """What we rely on in other libraries that is not their public interface. A new release fails here, by name."""
 
-import importlib
-import inspect
+import importlib.util
 import re
 import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +20,10 @@ OVERRIDES = [
 # A module, and a name that its source must still use.
 REACHED_INTO = [
     ("torch.cpu", "_is_avx512_bf16_supported"),
+    ("torch.cuda.memory", "_accelerator_setAllocatorSettings"),
+    ("torch._dynamo", "maybe_mark_dynamic"),
+    ("torch._dynamo.config", "accumulated_recompile_limit"),
+    ("transformers.models.qwen3_5.modeling_qwen3_5", "torch_chunk_gated_delta_rule"),
     ("transformers.configuration_utils", "_attn_implementation"),
     ("transformers.modeling_layers", "_can_checkpoint_with_cache"),
     ("transformers.modeling_layers", "gradient_checkpointing"),
@@ -49,6 +53,6 @@ def test_every_override_is_marked():
 
 @pytest.mark.parametrize(("module", "name"), REACHED_INTO)
 def test_a_private_name_is_still_used_upstream_and_its_library_is_pinned(module, name):
-    assert re.search(rf"\b{name}\b", inspect.getsource(importlib.import_module(module)))
+    assert re.search(rf"\b{name}\b", Path(importlib.util.find_spec(module).origin).read_text())
     dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert any(each.startswith(f"{module.partition('.')[0]}==") for each in dependencies)
+    assert any(re.match(rf"{module.partition('.')[0]}(==|>=.*,<)", each) for each in dependencies)

@@ -216,15 +216,6 @@ def test_a_dry_run_of_the_9b_shape_loads_no_weights_and_fits_eight_h200s(tmp_pat
     assert not (tmp_path / "out").exists()
 
 
-def test_on_cuda_the_start_names_the_kernels_and_how_to_get_the_rest(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(hardware, "_imports", lambda module: module == "flash_attn")
-    assert (hardware.attention(bf16=True), hardware.attention(bf16=False)) == ("flash_attention_2", "sdpa")
-    assert hardware.describe_kernels(has_delta_net=False) == "Kernels: flash-attn."
-    missing = hardware.describe_kernels(has_delta_net=True)
-    assert "slower: flash-linear-attention, causal-conv1d. Install with: pip install" in missing
-
-
 def test_validation_loss_and_speed_reach_the_metrics_and_wandb(tmp_path, monkeypatch):
     for task in range(20):
         write_lines(tmp_path / f"logs/task{task}x/evolution_trace.jsonl", [entry(task)])

@@ -18,14 +18,15 @@ from eft.llm import vllm
 from eft.models import hardware
 from eft.models.generation import Completion, Generator, Prompt
 from eft.models.loading import load_model
+from eft.models.memory import Recomputation
 from eft.models.weights import tiny_folder
 from eft.records import Reply, Transition
 from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
 from eft.rl.learner import Group, Learner
 from eft.rl.ttrl import join_ranks
 from eft.tasks.task import Evaluation
-from tests.helpers import EFT, ROOT, entry, lines, read, run, two_ranks, wait_for, write_lines
-from tests.training_helpers import peak_bytes, tiny, weights
+from tests.helpers import EFT, ROOT, lines, read, run, two_ranks, wait_for
+from tests.training_helpers import digit_guesser, peak_bytes, weights
 
 VALID, INVALID = (lambda score: Evaluation.valid(score, score)), Evaluation.invalid("no")
 
@@ -103,7 +104,7 @@ def test_an_update_allocates_about_what_the_memory_plan_says(monkeypatch, recomp
     monkeypatch.setattr(hardware, "memory_outside_tensors", lambda: 0)
     learner = learner_of(tiny_folder(), f"recompute={recompute}")
     group = Group(Prompt((5, 6, 7) * 300, 1, False), [Completion([9] * 1024, [-8.0] * 1024)], [1.0])
-    planned = learner._memory.needed(900 + 1024, layers)
+    planned = learner._memory.needed(900 + 1024, Recomputation(layers))
     assert planned / 2.5 < peak_bytes(lambda: learner.update([group])) <= planned
 
 
@@ -123,31 +124,7 @@ def test_one_update_raises_the_probability_of_the_best_rollout(folder, tmp_path)
 
 @pytest.fixture(scope="module")
 def guesser(tmp_path_factory):
-    """Arguments for a model that answers with a program that returns a digit, on a task that wants a low one."""
-    folder = tmp_path_factory.mktemp("guesser")
-    task = {"domain": "toy", "statement": "Go low.", "entry": "run", "direction": "minimize", "timeout": 10}
-    write_lines(folder / "task/task.yaml", [task | {"tasks": {"digit": {}}}])
-    (folder / "task/program.py.jinja").write_text("run = lambda: 9")
-    (folder / "task/verifier.py").write_text("def verify(answer):\n    return 1 + abs(answer)")
-    common = [f"task={folder / 'task'}", "model=tiny-qwen3.5", "search=short", "search.mode=rewrite", "thinking=false"]
-    run(
-        "eval",
-        f"tasks={folder / 'task'}",
-        "scripted=true",
-        *common[2:4],
-        "seeds=1",
-        "iterations=32",
-        f"out={folder / 'e'}",
-    )
-    rows = [
-        entry(n, user=row["user"], system=row["system"], llm_response=f"```\nrun = lambda: {n % 8 + 1}\n```")
-        for n, row in enumerate(lines(folder / "e/digit/seed-0/transitions.jsonl"))
-    ]
-    run("prepare", f"sources={write_lines(folder / 'logs/evolution_trace.jsonl', rows)}", f"out={folder / 'data'}")
-    run("sft", *tiny(folder / "data", folder / "sft", "trainer.learning_rate=1e-2", steps=60, batch_size=2))
-    run("export", f"checkpoint={folder / 'sft/model'}", f"out={folder / 'finch'}")
-    sizes = ["max_new_tokens=16", "parents=2", "rollouts=12", "steps=3", "learning_rate=3e-3"]
-    return [*common, f"model.path={folder / 'finch'}", *sizes]
+    return digit_guesser(tmp_path_factory.mktemp("guesser"))
 
 
 @pytest.fixture(scope="module")

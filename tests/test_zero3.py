@@ -45,7 +45,7 @@ def test_real_samples_train_sharded_as_in_one_process_and_the_export_generates(r
             )
         starts = {name: out / "model" for name, out in outs.items()}
     run("export", f"checkpoint={starts['two']}", f"out={tmp_path / 'finch'}")
-    search = ["tasks=circle_packing_26", "seeds=1", "iterations=2", "max_new_tokens=4"]
+    search = ["tasks=circle_packing_26", "start=short", "seeds=1", "iterations=2", "max_new_tokens=4"]
     run("eval", f"model.path={tmp_path / 'finch'}", *search, f"out={tmp_path / 'eval'}")
     assert [
         row["reply"]["completion_tokens"] for row in lines(tmp_path / "eval/circle_packing_26/seed-0/transitions.jsonl")

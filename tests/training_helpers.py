@@ -8,7 +8,7 @@ from transformers import LlamaConfig, LlamaForCausalLM
 from eft.models.chat import load_tokenizer
 from eft.models.export import plain_name
 from eft.models.weights import tiny_folder
-from tests.helpers import lines
+from tests.helpers import entry, lines, run, write_lines
 
 # Plain SGD without clipping or a schedule: one step moves each weight by exactly its gradient times the rate.
 SGD = ["+trainer.optim=sgd", "trainer.lr_scheduler_type=constant", "trainer.warmup_steps=0", "trainer.max_grad_norm=0"]
@@ -58,3 +58,30 @@ def assert_same_weights(first, second, atol=1e-5):
 def assert_same_steps(first, second):
     for key, tolerance in {"step": 0, "loss": 2e-5, "grad_norm": 1e-3}.items():
         assert [row[key] for row in first] == pytest.approx([row[key] for row in second], rel=tolerance)
+
+
+def digit_guesser(folder, *training):
+    """Arguments for a model that answers with a program that returns a digit, on a task that wants a low one."""
+    task = {"domain": "toy", "statement": "Go low.", "entry": "run", "direction": "minimize", "timeout": 10}
+    write_lines(folder / "task/task.yaml", [task | {"tasks": {"digit": {}}}])
+    (folder / "task/program.py.jinja").write_text("run = lambda: 9")
+    (folder / "task/verifier.py").write_text("def verify(answer):\n    return 1 + abs(answer)")
+    common = [f"task={folder / 'task'}", "model=tiny-qwen3.5", "search=short", "search.mode=rewrite", "thinking=false"]
+    run(
+        "eval",
+        f"tasks={folder / 'task'}",
+        "scripted=true",
+        *common[2:4],
+        "seeds=1",
+        "iterations=32",
+        f"out={folder / 'e'}",
+    )
+    rows = [
+        entry(n, user=row["user"], system=row["system"], llm_response=f"```\nrun = lambda: {n % 8 + 1}\n```")
+        for n, row in enumerate(lines(folder / "e/digit/seed-0/transitions.jsonl"))
+    ]
+    run("prepare", f"sources={write_lines(folder / 'logs/evolution_trace.jsonl', rows)}", f"out={folder / 'data'}")
+    run("sft", *tiny(folder / "data", folder / "sft", *training, "trainer.learning_rate=1e-2", steps=60, batch_size=2))
+    run("export", f"checkpoint={folder / 'sft/model'}", f"out={folder / 'finch'}")
+    sizes = ["max_new_tokens=16", "parents=2", "rollouts=12", "steps=3", "learning_rate=3e-3"]
+    return [*common, f"model.path={folder / 'finch'}", *sizes]

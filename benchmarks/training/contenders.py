@@ -69,7 +69,7 @@ def eft(spec: dict[str, Any], timer: Timer) -> None:
         config.trainer.update(desirable_weight=1.0, undesirable_weight=1.0)
     plan = TrainingPlan.make(spec["stage"], config, Prepared.open(config.data))
     needed = plan.memory.needed(
-        plan.largest_micro_batch, plan.memory.layers_to_recompute(plan.largest_micro_batch, config.recompute)
+        plan.largest_micro_batch, plan.memory.recomputation(plan.largest_micro_batch, config.recompute)
     )
     Path(spec["out"], "estimate_gb").write_text(str(needed / 2**30))
     if spec["stage"] == "sft":
@@ -89,14 +89,16 @@ def trl(spec: dict[str, Any], timer: Timer) -> None:
     from transformers import AutoTokenizer
     from trl import KTOConfig, KTOTrainer, SFTConfig, SFTTrainer
 
-    from eft.models import hardware
+    from eft.models.attention import best_attention
+    from eft.models.kernels import loads
 
     dtype = "bfloat16" if spec["zero"] else "float32"
     settings = _shared_settings(spec) | {
         "max_length": None,
         "activation_checkpointing": spec["recompute_every"] > 0,
         "activation_checkpointing_kwargs": {"every_n_layers": max(spec["recompute_every"], 1)},
-        "model_init_kwargs": {"dtype": dtype, "attn_implementation": hardware.attention(bf16=True)},
+        "model_init_kwargs": {"dtype": dtype, "attn_implementation": best_attention(bf16=True)},
+        "use_liger_kernel": torch.cuda.is_available() and loads("liger_kernel"),
         "pad_to_multiple_of": None,
     }
     if spec["stage"] == "sft":
@@ -139,7 +141,13 @@ def llamafactory(spec: dict[str, Any], timer: Timer) -> None:
         "cutoff_len": 40000,
         "overwrite_output_dir": True,
     }
-    run_exp(_shared_settings(spec) | own | {"enable_liger_kernel": torch.cuda.is_available()}, callbacks=[timer])
+    if torch.cuda.is_available():
+        # What `enable_liger_kernel` does for the published checkpoints. It does not know the type of our text-only one.
+        from liger_kernel.transformers import apply_liger_kernel_to_qwen3_5  # type: ignore[import-not-found]
+
+        needs_logits = spec["stage"] == "kto"
+        apply_liger_kernel_to_qwen3_5(fused_linear_cross_entropy=not needs_logits, cross_entropy=needs_logits)
+    run_exp(_shared_settings(spec) | own, callbacks=[timer])
 
 
 def _shared_settings(spec: dict[str, Any]) -> dict[str, Any]:

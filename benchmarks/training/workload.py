@@ -4,23 +4,23 @@ import random
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
-from transformers import Qwen3_5ForCausalLM, Qwen3_5TextConfig
+from transformers import Qwen3_5ForCausalLM
 
 from benchmarks import finch_like
 from eft.models import hardware
 from eft.models.chat import load_tokenizer
 from eft.models.checkpoints import locate
+from eft.models.shapes import known_architectures, qwen3_5
 from eft.models.tiny import build_tokenizer
 
-_KEYS = "num_hidden_layers hidden_size intermediate_size num_attention_heads num_key_value_heads "
-_KEYS += "linear_num_key_heads linear_num_value_heads vocab_size tie_word_embeddings"
 SHAPES = {
     # The 2B model at a quarter of its width and a third of its depth, with the head's share of the weights kept.
-    "qwen3.5-mini": (8, 512, 1536, 2, 1, 4, 4, 20480, True),
-    "qwen3.5-2b": (24, 2048, 6144, 8, 2, 16, 16, 248320, True),
-    "qwen3.5-9b": (32, 4096, 12288, 16, 4, 16, 32, 248320, False),
+    "qwen3.5-mini": qwen3_5(8, 512, 1536, (2, 1), (4, 4), vocab_size=20480, tie_word_embeddings=True),
+    "qwen3.5-2b": known_architectures()["Qwen/Qwen3.5-2B"],
+    "qwen3.5-9b": known_architectures()["Qwen/Qwen3.5-9B"],
 }
 SMOLLM = "smollm2-135m"
 
@@ -30,8 +30,7 @@ def make_model(name: str, folder: Path) -> Path:
     return locate("HuggingFaceTB/SmolLM2-135M-Instruct") if name == SMOLLM else random_model(SHAPES[name], folder)
 
 
-def random_model(shape: tuple[int, ...], folder: Path) -> Path:
-    config = Qwen3_5TextConfig(**dict(zip(_KEYS.split(), shape, strict=True)))
+def random_model(config: Any, folder: Path) -> Path:
     torch.manual_seed(0)
     with hardware.device():
         Qwen3_5ForCausalLM._from_config(config, dtype=torch.bfloat16).save_pretrained(folder)

@@ -3,6 +3,8 @@
 import logging
 import os
 
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL and transformers would report what they run
+
 # Where torchao is installed, transformers imports it, and it warns of kernels that we do not use.
 for _logger in ("torchao", "torch.utils._pytree"):
     logging.getLogger(_logger).setLevel(logging.ERROR)
@@ -14,5 +16,7 @@ def claim_device() -> None:
 
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", "0")))  # else every rank would also open GPU 0
+        # On Hopper PyTorch would pick it, and it builds a graph for every shape. `attention` uses it for a few.
+        torch.backends.cuda.enable_cudnn_sdp(False)
     else:
         os.environ.setdefault("DS_ACCELERATOR", "cpu")

@@ -1,9 +1,8 @@
-"""The processes, devices and kernels of this job."""
+"""The processes and devices of this job."""
 
 import os
 import resource
 import warnings
-from importlib import import_module
 
 import psutil
 import torch
@@ -14,10 +13,8 @@ from eft.machine import gpu_count
 from eft.models import claim_device, internals
 
 GB = 2**30
-INSTALL_KERNELS = 'pip install wheel hatchling editables && pip install --no-build-isolation -e ".[kernels]"'
 
 _CPU_BUFFERS = 0.3 * GB  # what the kernels and the trainer add once training starts
-_KERNELS = {"flash-attn": "flash_attn", "flash-linear-attention": "fla", "causal-conv1d": "causal_conv1d"}
 _PEAK_BF16_FLOPS = {
     "H100 PCIe": 756e12,
     "H100 NVL": 835e12,
@@ -71,33 +68,6 @@ def has_fast_bf16() -> bool:
     if torch.cuda.is_available():
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return internals.cpu_has_bf16()
-
-
-def kernels(has_delta_net: bool) -> dict[str, bool]:
-    """Each CUDA kernel that the model can use, and whether it loads."""
-    wanted = list(_KERNELS) if has_delta_net else ["flash-attn"]
-    return {name: torch.cuda.is_available() and _imports(_KERNELS[name]) for name in wanted}
-
-
-def attention(bf16: bool) -> str:
-    return "flash_attention_2" if bf16 and kernels(has_delta_net=False)["flash-attn"] else "sdpa"
-
-
-def describe_kernels(has_delta_net: bool) -> str:
-    if not torch.cuda.is_available():
-        return "Kernels: PyTorch's, on the CPU."
-    found = kernels(has_delta_net)
-    used, missing = ([name for name in found if found[name] is wanted] for wanted in (True, False))
-    advice = f" MISSING, so training is much slower: {', '.join(missing)}. Install with: {INSTALL_KERNELS}"
-    return f"Kernels: {', '.join(used) or 'none'}." + (advice if missing else "")
-
-
-def _imports(module: str) -> bool:
-    try:
-        import_module(module)
-    except Exception:  # a build for another torch fails with more than ImportError
-        return False
-    return True
 
 
 def memory_per_rank() -> tuple[float, float]:

@@ -4,6 +4,7 @@ These libraries are pinned. Methods that we override are marked with `@override`
 tests/test_internals.py fails by name if one of those, or of the attributes here, no longer exists.
 """
 
+import os
 from typing import Any
 
 import torch
@@ -16,6 +17,31 @@ def cpu_has_bf16() -> bool:
 def set_attention(config: Any, implementation: str) -> None:
     """Choose the attention kernel of a model that is built from its config, and not loaded."""
     config._attn_implementation = implementation
+
+
+def attention_of(config: Any) -> str:
+    return str(config._attn_implementation)
+
+
+def viewed_tensor(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor that `tensor` is a view of, or itself."""
+    return tensor if tensor._base is None else tensor._base
+
+
+def allow_any_length(tensor: torch.Tensor) -> None:
+    """Have torch.compile make one kernel for every size of this tensor's first dimension."""
+    torch._dynamo.maybe_mark_dynamic(tensor, 0)
+
+
+def many_compilations() -> Any:
+    """A context in which one function may be compiled for many kinds of arguments, and not only for eight."""
+    return torch._dynamo.config.patch(recompile_limit=torch._dynamo.config.accumulated_recompile_limit)
+
+
+def let_gpu_segments_grow() -> None:
+    """Keep activations of ever-changing sizes from leaving gaps in the GPU's memory, unless the user has settings."""
+    if torch.cuda.is_available() and not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
+        torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
 
 
 def keep_cache_when_recomputed(layer: Any) -> None:

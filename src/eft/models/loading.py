@@ -1,6 +1,8 @@
 """Loads a model for training or generation, and gives it a head that scores replies only."""
 
 import warnings
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,10 @@ from trl.kernels import ChunkedLogProbFunction
 
 from eft.config import Lora
 from eft.errors import UserError
-from eft.models import hardware, internals
+from eft.models import internals
+from eft.models.attention import best_attention
 from eft.models.checkpoints import ADAPTER_CONFIG, model_parts
+from eft.models.fusion import recomputing_elementwise
 from eft.runs import read_json
 
 VOCABULARY_CHUNK = 8192
@@ -30,10 +34,11 @@ def load_model(
     If the folder is an adapter, `under` is one more place to look for the weights that it adapts.
     """
     base, *adapters = model_parts(folder, under)
-    attention = attention or hardware.attention(bf16=dtype == torch.bfloat16)
+    attention = attention or best_attention(bf16=dtype == torch.bfloat16)
     try:
+        # By default transformers would fetch kernels from the hub, and undo `fuse_layers` whenever training starts.
         model, found = AutoModelForCausalLM.from_pretrained(
-            base, dtype=dtype, attn_implementation=attention, output_loading_info=True
+            base, dtype=dtype, attn_implementation=attention, output_loading_info=True, use_kernels=False
         )
     except SafetensorError as error:
         raise UserError(f"the weights in {base} are damaged ({error})") from None
@@ -88,22 +93,46 @@ def score_replies_only(model: Any) -> None:
     """Turn `model(input_ids, in_reply)` into each row's log-probability of its reply.
 
     Rows are padded on the right, which a causal model cannot see, so there is no mask and no state passes
-    between samples. The head runs on reply tokens alone.
+    between samples. The head and the last layer's MLP run on reply tokens alone.
     """
     check_logits(model)
     backbone = causal_lm(model).base_model
     head = causal_lm(model).get_output_embeddings()
+    last_mlp = _OnSomeTokens.put_on(backbone.layers[-1])
 
-    def forward(input_ids: torch.Tensor, in_reply: torch.Tensor) -> torch.Tensor:
-        hidden = backbone(input_ids=input_ids, use_cache=False).last_hidden_state
-        predicts = in_reply[:, 1:]
-        log_probs = head(hidden[:, :-1][predicts], input_ids[:, 1:][predicts])
-        total: torch.Tensor = log_probs.new_zeros(predicts.shape).masked_scatter(predicts, log_probs).sum(dim=1)
-        return total
+    def forward(input_ids: torch.Tensor, in_reply: torch.Tensor, recompute_elementwise: bool = False) -> torch.Tensor:
+        # The places whose next token is in a reply. A row's first token never is.
+        predicts = in_reply.roll(-1, dims=1).flatten().nonzero()[:, 0]
+        last_mlp.tokens = predicts
+        # Not around the head: it needs its weight back as ZeRO-3's own parameter, which the context would not give.
+        with recomputing_elementwise() if recompute_elementwise else nullcontext():
+            hidden = backbone(input_ids=input_ids, use_cache=False).last_hidden_state
+        log_probs = head(hidden.flatten(0, 1).index_select(0, predicts), input_ids.flatten()[predicts + 1])
+        by_token: torch.Tensor = log_probs.new_zeros(input_ids.numel()).index_copy(0, predicts, log_probs)
+        return by_token.view(input_ids.shape).sum(dim=1)
 
     # Through the head's own call, ZeRO-3 gathers and prefetches its weight like any other.
     head.forward = partial(token_log_probs, head)
     model.forward = forward
+
+
+class _OnSomeTokens:
+    """An MLP's forward pass on `tokens` alone, which number the places of the whole batch. The others get zero."""
+
+    tokens: torch.Tensor
+
+    @classmethod
+    def put_on(cls, layer: Any) -> "_OnSomeTokens":
+        """Replace the forward pass of the layer's MLP. One of another kind, such as a mixture of experts, stays."""
+        wrapper = cls()
+        if hasattr(getattr(layer, "mlp", None), "down_proj"):
+            layer.mlp.forward = partial(wrapper._forward, layer.mlp.forward)
+        return wrapper
+
+    def _forward(self, on_all: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+        rows = x.flatten(0, 1)
+        some = on_all(rows.index_select(0, self.tokens)[None])[0]
+        return some.new_zeros(rows.shape).index_put((self.tokens,), some).view(x.shape)
 
 
 def recompute_first(model: Any, count: int) -> None:

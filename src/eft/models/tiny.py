@@ -46,12 +46,12 @@ def build_tokenizer() -> Any:
     return tokenizer
 
 
-def build(folder: Path) -> None:
+def build(folder: Path, **other_sizes: int) -> None:
     tokenizer = build_tokenizer()
     token = tokenizer.convert_tokens_to_ids
     config = Qwen3_5Config(
         # As in the real config, the end token is not the one that ends a turn.
-        text_config=_TEXT | {"vocab_size": len(tokenizer), "eos_token_id": token("<|endoftext|>")},
+        text_config=_TEXT | other_sizes | {"vocab_size": len(tokenizer), "eos_token_id": token("<|endoftext|>")},
         vision_config=_VISION | {"out_hidden_size": _TEXT["hidden_size"]},
         **{key: token(text) for key, text in _VISION_TOKENS.items()},
     )

@@ -18,7 +18,8 @@ from eft.errors import UserError
 from eft.models import hardware
 from eft.models.generation import Completion, Prompt
 from eft.models.loading import add_adapter, check_logits, load_model, recompute_first
-from eft.models.memory import Placement, plan_memory
+from eft.models.memory import plan_memory
+from eft.models.placement import Placement
 from eft.rl.prefix import SharedPrompt
 from eft.training.schedule import MICRO_BATCH_TOKENS, deal
 
@@ -48,7 +49,7 @@ class Learner:
         bf16 = hardware.has_fast_bf16() if config.model.bf16 is None else config.model.bf16
         tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device().type]
         self.placement = Placement(
-            hardware.world_size(), False, False, bf16, config.lora, tokens, False, config.lora_head
+            hardware.device().type, hardware.world_size(), bf16, config.lora, tokens, adapts_head=config.lora_head
         )
         architecture = AutoConfig.from_pretrained(folder)
         # A server loads the whole checkpoint, and knows the text model's layers by longer names.
@@ -112,9 +113,8 @@ class Learner:
 
     def _share(self, prompt: Prompt, completions: Sequence[Completion]) -> SharedPrompt:
         widest = max(self.placement.micro_batch_tokens, *(len(each.tokens) for each in completions))
-        recompute_first(
-            self.model, self._memory.layers_to_recompute(len(prompt.tokens) + widest, self._config.recompute)
-        )
+        recomputation = self._memory.recomputation(len(prompt.tokens) + widest, self._config.recompute)
+        recompute_first(self.model, recomputation.layers)
         return SharedPrompt(self.model, prompt.tokens, self._config.temperature)
 
     def _micro_batches(

@@ -16,7 +16,7 @@ from typing_extensions import override
 from eft.errors import UserError
 from eft.models import hardware, internals
 from eft.models.loading import causal_lm, token_log_probs
-from eft.models.memory import layer_types
+from eft.models.placement import layer_types
 
 States = dict[str, torch.Tensor]  # what one layer passes from the prompt to the replies
 

@@ -6,8 +6,10 @@ from typing import Any
 from eft.errors import UserError
 from eft.machine import usable_cores
 from eft.models import hardware
+from eft.models.attention import best_attention
 from eft.models.hardware import GB
-from eft.models.memory import head_size, layer_types
+from eft.models.kernels import INSTALL_KERNELS, delta_rule_fault, has_delta_rule
+from eft.models.placement import head_size, layer_types
 from eft.terminal import say, show_table
 from eft.training.plan import TrainingPlan
 from eft.training.samples import Pair, Samples
@@ -33,12 +35,13 @@ def announce(plan: TrainingPlan) -> None:
     memory = plan.memory
     placement = plan.placement
     pairs = [(row, row) for step in plan.steps for row in step]
-    recompute = memory.layers_to_recompute(plan.largest_micro_batch, config.recompute)
-    needed = memory.needed(plan.largest_micro_batch, recompute)
+    recomputation = memory.recomputation(plan.largest_micro_batch, config.recompute)
+    needed = plan.peak_memory
     dropped = ", ".join(f"{count} {reason}" for reason, count in train.dropped.items())
     sharding = "not sharded"
     if placement.sharded:
         sharding = "ZeRO-3 with offload" if placement.offload else "ZeRO-3"
+    elementwise = ", and elementwise work," if recomputation.elementwise else ""
     rows = [
         ("samples", f"{len(train.rows)} kept; dropped: {dropped}; {len(plan.validation.rows)} for validation"),
         ("tokens", f"{sum(map(train.length, pairs)):,}, of which {sum(map(train.reply_length, pairs)):,} in replies"),
@@ -48,20 +51,39 @@ def announce(plan: TrainingPlan) -> None:
             "memory per rank",
             f"about {needed / GB:.1f} GB of {memory.available / GB:.1f} GB, at {plan.largest_micro_batch:,} tokens",
         ),
-        ("recomputed", f"{recompute} of {len(memory.kept)} layers at that length"),
+        ("recomputed", f"{recomputation.layers} of {len(memory.kept)} layers{elementwise} at that length"),
     ]
     if config.dry_run:
         rows.append(("time", _time(plan, pairs)))
     show_table([plan.stage.upper(), config.model.weights], rows)
-    say(hardware.describe_kernels("linear_attention" in layer_types(plan.architecture)))
-    if needed > memory.available:
-        advice = (
-            f"this needs about {needed / GB:.1f} GB per rank and the budget is {memory.available / GB:.1f} GB; use "
-            "more GPUs, zero=zero3_offload, peft=lora or a lower model.max_length, or raise memory_gb="
-        )
+    has_delta_net = "linear_attention" in layer_types(plan.architecture)
+    say(describe_kernels(placement.bf16, placement.fused, has_delta_net))
+    if has_delta_net and not config.dry_run and (fault := delta_rule_fault()):
+        raise UserError(fault)
+    if advice := why_it_cannot_fit(plan):
         if not config.dry_run:
             raise UserError(advice)
         say(f"It will not fit: {advice}.")
+
+
+def why_it_cannot_fit(plan: TrainingPlan) -> str | None:
+    if plan.peak_memory <= plan.memory.available:
+        return None
+    return (
+        f"this needs about {plan.peak_memory / GB:.1f} GB per rank and the budget is {plan.memory.available / GB:.1f} "
+        "GB; use more GPUs, zero=zero3_offload, peft=lora or a lower model.max_length, or raise memory_gb="
+    )
+
+
+def describe_kernels(bf16: bool, fused: bool, has_delta_net: bool) -> str:
+    if hardware.device().type == "cpu":
+        return "Kernels: PyTorch's, on the CPU."
+    used = f"Kernels: attention by {best_attention(bf16)}; norms and activations {'fused' if fused else 'not fused'}"
+    if not has_delta_net:
+        return f"{used}."
+    if has_delta_rule():
+        return f"{used}; the delta rule by fla."
+    return f"{used}. The delta rule's is MISSING, so training is much slower. Install it with: {INSTALL_KERNELS}"
 
 
 def _time(plan: TrainingPlan, pairs: list[Pair]) -> str:
@@ -72,10 +94,10 @@ def _time(plan: TrainingPlan, pairs: list[Pair]) -> str:
     if peak := hardware.peak_flops() or (plan.config.gpus and hardware.peak_flops("H200")):
         gpu = "this GPU" if hardware.peak_flops() else "an H200"
         hours = flops / (_ASSUMED_MFU * peak * plan.placement.ranks) / 3600
-        return f"about {_duration(hours)} (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
+        return f"about {duration(hours)} (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
     hours = flops / (_ASSUMED_CPU_FLOPS * usable_cores()) / 3600
-    return f"about {_duration(hours)} on the CPU (a rough estimate); set gpus=8 to plan for 8×H200"
+    return f"about {duration(hours)} on the CPU (a rough estimate); set gpus=8 to plan for 8×H200"
 
 
-def _duration(hours: float) -> str:
+def duration(hours: float) -> str:
     return f"{hours:,.1f} h" if hours >= 1 else f"{max(60 * hours, 1):.0f} min"

@@ -38,21 +38,23 @@ class MicroSteps:
     def log_probs(self, samples: Samples, pairs: Sequence[Pair]) -> list[float]:
         """Each reply's log-probability, on every rank."""
         found: dict[Pair, float] = {}
-        for batch, log_probs in self._micro_steps(samples, list(dict.fromkeys(pairs))):
-            found.update(zip(batch, log_probs.tolist(), strict=True))
+        with _casting_weights_once():
+            for batch, log_probs in self._micro_steps(samples, list(dict.fromkeys(pairs))):
+                found.update(zip(batch, log_probs.tolist(), strict=True))
         return hardware.over_ranks([found.get(pair, 0.0) for pair in pairs])
 
     def loss(self, samples: Samples, rows: Sequence[int], share: Loss) -> float:
         """The batch's loss over all ranks. Its gradient is accumulated too, unless gradients are off."""
         placement = self.plan.placement
         total = 0.0
-        for batch, log_probs in self._micro_steps(samples, [(row, row) for row in rows]):
-            loss = share(batch, log_probs)
-            total += loss.item()
-            if torch.is_grad_enabled() and placement.sharded:
-                self.engine.backward(loss * placement.ranks)  # ZeRO-3 averages over ranks, and shares add up
-            elif torch.is_grad_enabled():
-                loss.backward()
+        with _casting_weights_once():
+            for batch, log_probs in self._micro_steps(samples, [(row, row) for row in rows]):
+                loss = share(batch, log_probs)
+                if torch.is_grad_enabled() and placement.sharded:
+                    self.engine.backward(loss * placement.ranks)  # ZeRO-3 averages over ranks, and shares add up
+                elif torch.is_grad_enabled():
+                    loss.backward()
+                total += loss.item()  # this waits for the GPU, so it comes last
         return hardware.over_ranks([total])[0]
 
     def _micro_steps(self, samples: Samples, pairs: Sequence[Pair]) -> Iterator[tuple[list[Pair], torch.Tensor]]:
@@ -63,11 +65,17 @@ class MicroSteps:
             if hardware.over_ranks([float(self.terminated())])[0]:
                 raise Terminated
             tokens = max(padded_size(batch, samples.length) for batch in batches)
-            recompute_first(self.model, self._memory.layers_to_recompute(tokens, config.recompute))
+            recomputation = self._memory.recomputation(tokens, config.recompute)
+            recompute_first(self.model, recomputation.layers)
             if placement.sharded:
                 self.engine.set_gradient_accumulation_boundary(batches is dealt[-1])
             batch = batches[hardware.rank()]
-            yield batch, self.engine(*_collate(samples, batch))[: len(batch)]
+            yield batch, self.engine(*_collate(samples, batch), recomputation.elementwise)[: len(batch)]
+
+
+def _casting_weights_once() -> Any:
+    """A context that changes no type. Autocast keeps its bf16 copies of the weights until its outermost one ends."""
+    return torch.autocast(hardware.device().type, enabled=False)
 
 
 def _collate(samples: Samples, batch: Sequence[Pair]) -> tuple[torch.Tensor, torch.Tensor]:
@@ -77,7 +85,8 @@ def _collate(samples: Samples, batch: Sequence[Pair]) -> tuple[torch.Tensor, tor
     """
     shape = (len(batch), max(map(samples.length, batch))) if batch else (1, 2)
     ids = np.zeros(shape, np.int64)
-    in_reply = np.full(shape, not batch)
+    in_reply = np.zeros(shape, bool)
+    in_reply[:, 1] = not batch
     for row, pair in enumerate(batch):
         ids[row, : samples.length(pair)] = samples.tokens(pair)
         in_reply[row, samples.prompt_length(pair) : samples.length(pair)] = True

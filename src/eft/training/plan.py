@@ -16,11 +16,13 @@ from transformers import AutoConfig, set_seed
 from eft.config import TrainingConfig
 from eft.data.prepared import Prepared
 from eft.errors import UserError
-from eft.models import hardware
+from eft.models import hardware, internals
+from eft.models.attention import best_attention
 from eft.models.chat import load_tokenizer, set_default_thinking, stop_tokens
 from eft.models.checkpoints import Provenance, hash_model, model_parts
 from eft.models.loading import load_model
-from eft.models.memory import MemoryPlan, Placement, plan_memory
+from eft.models.memory import MemoryPlan, plan_memory
+from eft.models.placement import Placement
 from eft.models.weights import model_folder
 from eft.runs import began_in_format_1, open_run
 from eft.training import arguments, resume, speedups
@@ -54,6 +56,7 @@ class TrainingPlan:
         arguments.check_trainer_keys(stage, config.trainer)
         if not config.dry_run:
             hardware.require_usable_gpus()
+            internals.let_gpu_segments_grow()
         tasks = data.training_tasks(config.num_tasks, config.seed)
         folder = model_folder(config.model.weights, with_weights=not config.dry_run)
         architecture = AutoConfig.from_pretrained(model_parts(folder)[0]).get_text_config()
@@ -70,8 +73,8 @@ class TrainingPlan:
         del validation.rows[config.validation_samples :]
         set_default_thinking(tokenizer, train.mostly_thinking)
 
-        placement, zero = _placement(config)
-        memory = plan_memory(architecture, placement, *_available_and_capacity(config))
+        placement, zero = choose_placement(config)
+        memory = plan_memory(architecture, placement, *available_and_capacity(config))
         steps = _steps(config, train)
         return cls(
             stage, config, data, folder, architecture, tokenizer, train, validation, steps, placement, memory, zero
@@ -82,13 +85,25 @@ class TrainingPlan:
         return hash_model(self.folder)
 
     @cached_property
-    def largest_micro_batch(self) -> int:
-        """The most tokens that one rank will hold at once."""
+    def micro_step_sizes(self) -> set[int]:
+        """The tokens of each micro-step's largest micro-batch, by which all ranks choose what to recompute."""
         length = self.train.length
         ranks = self.placement.ranks
         limit = self.placement.micro_batch_tokens
-        first = (deal([(row, row) for row in step], length, ranks, limit)[0][0] for step in self.steps)
-        return max(padded_size(batch, length) for batch in first)
+        dealt = (deal([(row, row) for row in step], length, ranks, limit) for step in self.steps)
+        return {padded_size(batches[0], length) for micro_steps in dealt for batches in micro_steps}
+
+    @property
+    def largest_micro_batch(self) -> int:
+        """The most tokens that one rank will hold at once."""
+        return max(self.micro_step_sizes)
+
+    @cached_property
+    def peak_memory(self) -> float:
+        """The most bytes that one rank is expected to need. A shorter micro-batch recomputes less, so may need more."""
+        memory = self.memory
+        mode = self.config.recompute
+        return max(memory.needed(size, memory.recomputation(size, mode)) for size in self.micro_step_sizes)
 
     def arguments(self, kind: Any, **stage_settings: Any) -> Any:
         """TRL's config. Making it joins the ranks, and has the next model load sharded."""
@@ -117,11 +132,8 @@ class TrainingPlan:
         set_seed(self.config.seed)
         placement = self.placement
         folder = self.folder if placement.sharded else checkpoint or self.folder  # DeepSpeed restores its own shards
-        model = load_model(folder, placement.dtype, placement.lora, hardware.attention(placement.bf16))
-        if self.config.fp8:
-            speedups.use_fp8(model)
-        if self.config.compile:
-            speedups.compile_elementwise(model)
+        model = load_model(folder, placement.dtype, placement.lora, best_attention(placement.bf16))
+        speedups.speed_up(model, self.config.fp8, placement.fused)
         # It is saved with the model, so that a server stops where the trained replies do.
         generation = model.generation_config
         generation.eos_token_id = stop_tokens(self.tokenizer, generation.eos_token_id)
@@ -170,19 +182,22 @@ class TrainingPlan:
                 resume.keep_weights_only(out)
         hardware.leave_ranks()
 
-    def _require_disk(self) -> None:
-        """Refuse a run whose checkpoints and model would fill the disk before it ends."""
-        out = self.config.out
+    def disk_needed(self, steps: int) -> float:
+        """The most bytes that the checkpoints and the model of a run of this many steps take at once."""
         settings = self.config.trainer
         weights = self.memory.trained * (self.placement.dtype.itemsize if self.placement.sharded else 4)
         # Adam's two moments in fp32, and under ZeRO-3 the master weights.
         checkpoint = weights + self.memory.trained * (12 if self.placement.sharded else 8)
-        every = settings["save_steps"] if settings["save_steps"] >= 1 else settings["save_steps"] * len(self.steps)
-        saves = (len(self.steps) - 1) // math.ceil(every) if every and settings.get("save_strategy") != "no" else 0
+        every = settings["save_steps"] if settings["save_steps"] >= 1 else settings["save_steps"] * steps
+        saves = (steps - 1) // math.ceil(every) if every and settings.get("save_strategy") != "no" else 0
         kept = min(saves, settings["save_total_limit"] or saves)
         # An old checkpoint goes only once the new one is whole.
-        peak = max(kept * checkpoint + weights, min(saves, kept + 1) * checkpoint)
-        needed = peak - sum(path.stat().st_size for path in out.glob("checkpoint-*/**/*"))
+        return float(max(kept * checkpoint + weights, min(saves, kept + 1) * checkpoint))
+
+    def _require_disk(self) -> None:
+        """Refuse a run whose checkpoints and model would fill the disk before it ends."""
+        out = self.config.out
+        needed = self.disk_needed(len(self.steps)) - sum(path.stat().st_size for path in out.glob("checkpoint-*/**/*"))
         if needed > (free := shutil.disk_usage(out).free):
             raise UserError(
                 f"No space left for {out}: its checkpoints and model need {needed / hardware.GB:.3g} GB more, and "
@@ -191,7 +206,8 @@ class TrainingPlan:
             )
 
 
-def _placement(config: TrainingConfig) -> tuple[Placement, dict[str, Any] | None]:
+def choose_placement(config: TrainingConfig) -> tuple[Placement, dict[str, Any] | None]:
+    """How the model is held, and DeepSpeed's config if it is sharded."""
     zero = arguments.zero_config(config.zero)
     offload = zero["zero_optimization"].get("offload_optimizer", {}).get("device", "none") != "none"
     ranks = config.gpus if config.dry_run and config.gpus else hardware.world_size()
@@ -200,14 +216,22 @@ def _placement(config: TrainingConfig) -> tuple[Placement, dict[str, Any] | None
     for_gpus = config.dry_run and config.gpus is not None
     choices = (config.trainer["bf16"], config.model.bf16, for_gpus or hardware.has_fast_bf16())
     bf16 = next(choice for choice in choices if choice is not None)
-    tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS["cuda" if for_gpus else hardware.device().type]
+    device = "cuda" if for_gpus else hardware.device().type
     placement = Placement(
-        ranks, sharded, offload, bf16, config.lora if config.peft else None, tokens, bf16 and not sharded
+        device=device,
+        ranks=ranks,
+        bf16=bf16,
+        lora=config.lora if config.peft else None,
+        micro_batch_tokens=config.micro_batch_tokens or MICRO_BATCH_TOKENS[device],
+        sharded=sharded,
+        offload=offload,
+        autocast=bf16 and not sharded,
+        fused=device == "cuda" if config.compile is None else config.compile,
     )
     return placement, zero if sharded else None
 
 
-def _available_and_capacity(config: TrainingConfig) -> tuple[float, float]:
+def available_and_capacity(config: TrainingConfig) -> tuple[float, float]:
     planning_elsewhere = config.dry_run and config.gpus and hardware.device().type == "cpu"
     if given := config.memory_gb or (planning_elsewhere and _H200_AVAILABLE_GB):
         return given * hardware.GB, given * hardware.GB

@@ -31,7 +31,7 @@ def reference_log_probs(
         placement.ranks,
         placement.micro_batch_tokens,
         plan.config.fp8,
-        plan.config.compile,
+        placement.fused,
     )
     key = digest(plan.weights_hash, arithmetic, [(samples.key, pairs) for samples, pairs in groups])
     shared = cache_dir("reference") / f"{key}.json"

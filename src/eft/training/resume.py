@@ -9,7 +9,7 @@ from pathlib import Path
 
 from eft.errors import UserError
 from eft.models import hardware
-from eft.models.memory import Placement
+from eft.models.placement import Placement
 from eft.runs import read_json, write_json
 from eft.terminal import say
 

@@ -1,16 +1,24 @@
-"""Optional changes to a loaded model that make it faster."""
+"""Changes to a loaded model that make it faster."""
 
 from typing import Any
 
 import torch
 
 from eft.errors import UserError
+from eft.models.fused_layers import fuse_layers
 from eft.models.loading import causal_lm
 
 _FP8_MULTIPLE = 16  # FP8 matrix products need every dimension to be a multiple of this
 
 
-def use_fp8(model: Any) -> None:
+def speed_up(model: Any, fp8: bool, fused: bool) -> None:
+    if fp8:
+        _use_fp8(model)
+    if fused:
+        _compile_elementwise(model)
+
+
+def _use_fp8(model: Any) -> None:
     """FP8 products in the layers' linear maps. This changes the gradient. On the CPU it is emulated."""
     try:
         from torchao.float8 import Float8LinearConfig, convert_to_float8_training
@@ -24,8 +32,10 @@ def use_fp8(model: Any) -> None:
     convert_to_float8_training(causal_lm(model).base_model.layers, module_filter_fn=suits, config=config)
 
 
-def compile_elementwise(model: Any) -> None:
-    """Fuse the norms, and FP8's scaling and casts. ZeRO-3's hooks stay outside the compiled functions."""
-    for module in causal_lm(model).base_model.layers.modules():
-        if any(kind in type(module).__name__ for kind in ("RMSNorm", "Float8Linear")):
+def _compile_elementwise(model: Any) -> None:
+    """Fuse the work between the matrix products, and FP8's scaling and casts. ZeRO-3's hooks stay outside."""
+    decoder = causal_lm(model).base_model
+    fuse_layers(decoder)
+    for module in decoder.layers.modules():
+        if type(module).__name__ == "Float8Linear":
             module.forward = torch.compile(module.forward, dynamic=True)

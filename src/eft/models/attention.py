@@ -1,0 +1,56 @@
+"""Which kernel computes attention."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from eft.models.kernels import is_hopper_or_later, loads
+
+CUDNN = "cudnn"
+_LENGTH_STEP = 1024  # tokens; cuDNN builds a graph for each length that it meets
+
+
+def best_attention(bf16: bool) -> str:
+    """The name, for transformers, of the fastest attention that runs here."""
+    return usable_attention(bf16)[0]
+
+
+def usable_attention(bf16: bool) -> list[str]:
+    """Every attention that runs here, the fastest first. PyTorch's own `sdpa` has FlashAttention 2 built in."""
+    if not (bf16 and torch.cuda.is_available()):
+        return ["sdpa"]
+    is_usable = {
+        "flash_attention_4": is_hopper_or_later() and loads("flash_attn.cute"),
+        "flash_attention_3": torch.cuda.get_device_capability()[0] == 9 and loads("flash_attn_interface"),
+        CUDNN: is_hopper_or_later(),
+        "flash_attention_2": loads("flash_attn_2_cuda"),
+        "sdpa": True,
+    }
+    return [name for name in is_usable if is_usable[name]]
+
+
+def _cudnn_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """cuDNN's kernel for long, whole samples, at a few lengths only. Anything else takes PyTorch's other kernels.
+
+    The samples are padded on the right, which causal attention cannot see.
+    """
+    length = query.shape[2]
+    if attention_mask is not None or length != key.shape[2] or length < _LENGTH_STEP:
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)  # type: ignore[no-any-return]
+    padding = (0, 0, 0, 0, 0, -length % _LENGTH_STEP)
+    padded = [functional.pad(each.transpose(1, 2), padding).transpose(1, 2) for each in (query, key, value)]
+    with sdpa_kernel([SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION], set_priority=True):
+        attended, _ = sdpa_attention_forward(module, *padded, None, **options)
+    return attended[:, :length], None
+
+
+AttentionInterface.register(CUDNN, _cudnn_attention)
+AttentionMaskInterface.register(CUDNN, sdpa_mask)
