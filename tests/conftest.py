@@ -1,4 +1,5 @@
 import os
+import sys
 import tarfile
 from types import SimpleNamespace
 
@@ -7,9 +8,12 @@ from hypothesis import Phase, settings
 
 from eft.cli import steps
 from eft.errors import UserError
+from eft.machine import gpu_count
 from tests.helpers import SHARED, entry, free_port, run, write_lines
 from tests.stand_in import StandIn
 
+# Tests compare with exact results on the CPU, so only those marked `gpu` see the GPUs.
+_GPUS = os.environ.setdefault("EFT_TEST_GPUS", os.environ.get("CUDA_VISIBLE_DEVICES", "0") if gpu_count() else "")
 # Before any test module imports torch. Two workers with two threads each would crawl on two cores.
 os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")
 # Shrinking a failure of a test that runs a whole stage takes minutes.
@@ -23,6 +27,20 @@ def isolated(tmp_path_factory):
     cache = tmp_path_factory.mktemp("cache")
     os.environ.update(EFT_CACHE=str(cache), HF_DATASETS_CACHE=str(cache / "datasets"), WANDB_MODE="disabled")
     os.environ.pop("OPENAI_API_KEY", None)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not _GPUS:
+        pytest.skip("there is no GPU")
+
+
+@pytest.fixture(autouse=True)
+def gpus_for_marked_tests(request, monkeypatch):
+    """The processes that a `gpu` test starts see the GPUs. Its own never does."""
+    if request.node.get_closest_marker("gpu"):
+        if "torch" in sys.modules:
+            sys.modules["torch"].cuda.is_available()  # the driver reads the variable once, so now
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", _GPUS)
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ STAGES = {
     "collect": ("data_prep/collect.py", "Run a teacher's searches on training tasks"),
     "prepare": ("data_prep/prepare.py", "Turn search logs into SFT and KTO samples"),
     "show": ("data_prep/show.py", "Print a sample as the model sees it, or the dropped rows"),
+    "doctor": ("train/doctor.py", "Find out whether the recipe will run on this machine"),
     "sft": ("train/sft.py", "Fine-tune on the improving samples"),
     "kto": ("train/kto.py", "Continue with KTO on improving and regressing samples"),
     "ttrl": ("train/ttrl.py", "Search one task while the model goes on learning"),

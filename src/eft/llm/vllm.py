@@ -14,12 +14,13 @@ from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
-from eft.errors import UserError
+from eft.errors import UserError, last_error
 from eft.runs import read_json
 from eft.sandbox.supervised import supervised
 from eft.terminal import say
 
 SERVED_NAME = "eft"
+NO_TELEMETRY = {"VLLM_NO_USAGE_STATS": "1"}  # it would report the machine and the model to its makers
 _START_SECONDS = 1800
 # With these, vLLM's own process group would try to join that of the training ranks.
 _OF_A_LAUNCHER = re.compile(r"TORCHELASTIC_|MASTER_|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)$")
@@ -62,7 +63,8 @@ async def serving(
     inherited = {name: value for name, value in os.environ.items() if not _OF_A_LAUNCHER.match(name)}
     # FlashInfer compiles kernels as it starts, with the environment's ninja. Seeded requests never use its sampler.
     path = os.pathsep.join([str(Path(vllm).parent), os.environ.get("PATH", os.defpath)])
-    environment = {"VLLM_USE_FLASHINFER_SAMPLER": "0", **inherited, "PATH": path, **variables}
+    defaults = {"VLLM_USE_FLASHINFER_SAMPLER": "0", "VLLM_ENGINE_READY_TIMEOUT_S": str(_START_SECONDS), **NO_TELEMETRY}
+    environment = {**defaults, **inherited, "PATH": path, **variables}
     log.unlink(missing_ok=True)
     with supervised(command, log, environment) as server:
         await _wait_until_healthy(server, port, log)
@@ -71,8 +73,9 @@ async def serving(
 
 def _check_alive(server: subprocess.Popen[bytes], log: Path) -> None:
     if server.poll() is not None:
+        cause = last_error(log.read_text(errors="replace"))
         raise UserError(
-            f"the vLLM that this command started has stopped ({_cause(log.read_text(errors='replace'))}); see {log}. "
+            f"the vLLM that this command started has stopped ({cause}); see {log}. "
             "No attempt was spent, and the same command starts it again"
         )
 
@@ -80,19 +83,10 @@ def _check_alive(server: subprocess.Popen[bytes], log: Path) -> None:
 async def _wait_until_healthy(server: subprocess.Popen[bytes], port: int, log: Path) -> None:
     for _ in range(_START_SECONDS * 2):
         if server.poll() is not None:
-            raise UserError(f"vLLM stopped while starting ({_cause(log.read_text(errors='replace'))}); see {log}")
+            raise UserError(f"vLLM stopped while starting ({last_error(log.read_text(errors='replace'))}); see {log}")
         with suppress(OSError, HTTPException), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
             connection.request("GET", "/health")
             if connection.getresponse().status == 200:
                 return
         await asyncio.sleep(0.5)
     raise UserError(f"vLLM was not ready after {_START_SECONDS // 60} minutes; see {log}")
-
-
-def _cause(log: str) -> str:
-    """The line of vLLM's log that says why it died.
-
-    When its engine fails, its last line only points at an earlier one.
-    """
-    errors = [error for error in re.findall(r"\w+Error: .*", log) if "See root cause" not in error]
-    return "".join((errors or log.strip().splitlines())[-1:])

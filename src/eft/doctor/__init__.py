@@ -1,0 +1,1 @@
+"""Tries this machine: its driver and tools, each kernel, and a few real training steps."""
