@@ -98,8 +98,8 @@ def discover(source: Source) -> list[FoundLog]:
         raise UserError(
             f"no search logs in {root}; expected OpenEvolve or SkyDiscover checkpoints, an OpenEvolve trace, "
             "a ShinkaEvolve database, an open-galapagos run or its ETIF export, Finch Collection Parquet or "
-            "transitions.jsonl. By default OpenEvolve saves nothing "
-            "before iteration 100; set evolution_trace.enabled: true in its config"
+            "transitions.jsonl. By default OpenEvolve saves nothing before iteration 100; "
+            "set evolution_trace.enabled: true in its config"
         )
     return [FoundLog(source, log, _folder_names(log, root)) for log in logs.values()]
 

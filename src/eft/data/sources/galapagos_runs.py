@@ -46,7 +46,7 @@ class _Candidate(Row):
     scores: dict[str, Any]
     iteration: int
     valid: bool | None = None
-    feedback: str = ""
+    feedback: str | None = None
 
 
 def recognise(path: Path, head: bytes) -> Path | None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -18,7 +19,7 @@ CASES = 150  # the paper's figures are totals over this many
 
 
 def judge(cell: Cell, contest: str, files: list[Path]) -> float:
-    binary = cpp.build(cell, cell.job.files[cpp.SOURCE], "gnu++20")
+    binary = cpp.build(cell, cast(str, cell.job.files[cpp.SOURCE]), "gnu++20")
     total = 0
     for case in files:
         output = cpp.run_case(cell, binary, case, SECONDS, MEMORY).read_bytes()

@@ -1,6 +1,6 @@
 """Judges a problem folder in FrontierCS's layout with its own checker or interactor. A failed case scores 0.
 
-The cases, limits and defaults are those of FrontierCS's own judge. docs/task-data.md lists the differences.
+The cases and limits are those of FrontierCS's own judge. docs/task-data.md lists the differences.
 """
 
 import os
@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from subprocess import DEVNULL, PIPE, Popen
-from typing import Any
+from typing import Any, cast
 
 import psutil
 import yaml
@@ -30,13 +30,13 @@ _CHECKER_SECONDS = 60
 def judge(cell: Cell, problem: object, files: list[Path]) -> float:
     folder = files[0].parent
     config = yaml.safe_load((folder / "config.yaml").read_bytes())
-    seconds = _amount(config.get("time_limit") or config.get("time", "1s"))
+    seconds = _amount(config.get("time_limit") or config.get("time", "2s"))
     memory = int(_amount(config.get("memory_limit") or config.get("memory", "256m")))
     interactive = config.get("type") == "interactive"
     source = config.get("interactor", "interactor.cc") if interactive else config.get("checker", "chk.cc")
     cases = _cases(folder / "testdata", config)
     checker = _checker(cell, folder / source)
-    binary = cpp.build(cell, cell.job.files[cpp.SOURCE], "gnu++17")
+    binary = cpp.build(cell, cast(str, cell.job.files[cpp.SOURCE]), "gnu++17")
     play = _interact if interactive else _check
     return 100 * fmean(play(cell, checker, binary, case, seconds, memory) for case in cases)
 
