@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 import shutil
+import sys
 from functools import partial
 
 import h5py
@@ -77,6 +78,8 @@ def test_a_packaged_task_has_its_cards_statement_domain_and_limit(tmp_path):
     (task,) = resolve([f"galapagos/{folder.name}", str(moved)], TaskSources())  # one task, since they are the same
     assert (task.statement, task.domain, task.timeout) == (fields["description"].strip(), "math", 150)
     assert (task.third_party, task.timed) == (True, False)
+    (as_in_format_1,) = resolve([str(moved)], TaskSources(), cards=False)
+    assert as_in_format_1.statement == "system_message"  # OpenEvolve's generic one, which such a journal replays with
 
 
 def test_a_cards_metric_direction_and_files_apply(tmp_path):
@@ -153,7 +156,7 @@ def test_the_suite_is_chosen_from_by_pattern_domain_and_family():
 def test_a_missing_library_is_named(own_package):
     card_folder(own_package / "has", library=["NumPy", "huggingface_hub"])
     card_folder(own_package / "lacks", library=["numpy", "no-such-library"])
-    assert names("galapagos") == ["has"]
+    assert names("galapagos") == names("galapagos", python=sys.executable) == ["has"]
     with pytest.raises(UserError, match="for lacks, the libraries no-such-library"):
         names("galapagos/lacks")
 

@@ -1,5 +1,6 @@
 """What a task of the open-galapagos package needs of this machine, besides its data. Nothing is run to find out."""
 
+import ast
 import re
 import subprocess
 from functools import cache
@@ -82,7 +83,8 @@ def _first_gpu() -> tuple[float, float]:
 @cache
 def _installed(python: str | None) -> set[str]:
     if python:
-        return {_normal(name) for name in re.findall(r"'(\S+) [^']*'", find_interpreter(python).packages)}
+        listing = find_interpreter(python).packages  # its version, and then a list of "name version"
+        return {_normal(each.split()[0]) for each in ast.literal_eval(listing[listing.index("[") :])}
     return {_normal(each.name) for each in distributions()}
 
 
