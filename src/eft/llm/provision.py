@@ -2,15 +2,16 @@
 
 import os
 import secrets
-from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+import shutil
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from eft.config import SearchConfig, TestTimeRL
 from eft.llm import vllm
 from eft.machine import gpu_count
-from eft.models.checkpoints import ADAPTER_CONFIG, TINY, locate
+from eft.models.checkpoints import TINY, locate, model_parts
 from eft.terminal import say
 
 if TYPE_CHECKING:
@@ -36,7 +37,8 @@ async def open_server(
             key = secrets.token_hex()
             # Qwen3.5 does not start unless its cache has a block for every sequence, and the default is 1,024.
             options = [*options, "--max-num-seqs", str(min(endpoint.concurrency, _MAX_SEQUENCES))]
-            serving = vllm.serving(locate(weights), log, options, {**variables, "VLLM_API_KEY": key})
+            folder = stack.enter_context(_whole_model(locate(weights), log.with_name(".merged")))
+            serving = vllm.serving(folder, log, options, {**variables, "VLLM_API_KEY": key})
             url, check_alive = await stack.enter_async_context(serving)
             # A reply waits its turn for as long as it takes: after a time-out it would start again from nothing.
             endpoint = endpoint.model_copy(update={"url": url, "model": vllm.SERVED_NAME, "timeout": None})
@@ -48,10 +50,32 @@ async def open_server(
             yield None
 
 
+@contextmanager
+def _whole_model(folder: Path, scratch: Path) -> Iterator[Path]:
+    """The folder itself, or for an adapter a merged copy in `scratch`.
+
+    vLLM can load an adapter, but silently skips each tensor whose name it does not expect.
+    """
+    parts = model_parts(folder)
+    if len(parts) == 1:
+        yield folder
+        return
+    from eft.models import export
+
+    shutil.rmtree(scratch, ignore_errors=True)  # what a killed run left
+    scratch.mkdir(parents=True)
+    try:
+        export.overlay(parts, parts[0], scratch)
+        export.copy_description(folder, parts[0], scratch)
+        yield scratch
+    finally:
+        shutil.rmtree(scratch)
+
+
 def _wants_vllm(serve: str, weights: str) -> bool:
     if serve != "auto":
         return serve == "vllm"
-    if weights == TINY or not gpu_count() or (locate(weights) / ADAPTER_CONFIG).exists():
+    if weights == TINY or not gpu_count():
         return False
     if not vllm.executable():
         say('Generating in this process, which is slow on a GPU. To use vLLM: pip install ".[vllm]"')

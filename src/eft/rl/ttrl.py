@@ -17,7 +17,7 @@ from eft.errors import UserError
 from eft.llm.connection import Connection
 from eft.llm.mutator import Sampling
 from eft.llm.provision import open_server
-from eft.machine import usable_cores
+from eft.machine import cache_dir, usable_cores
 from eft.models import hardware
 from eft.models.chat import load_tokenizer
 from eft.models.checkpoints import ADAPTER_CONFIG, Provenance
@@ -89,6 +89,9 @@ def _server(config: TestTimeRL) -> AbstractAsyncContextManager[Connection | None
     options = ["--gpu-memory-utilization", str(config.vllm_memory), "--logprobs-mode", "processed_logprobs"]
     options += ["--max-model-len", str(config.model.max_length), "--enable-lora", "--max-lora-rank", str(rank)]
     variables = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True", "CUDA_VISIBLE_DEVICES": _own_gpu()}
+    # Servers that start together would write their compiled graphs over each other's.
+    compiled = Path(os.environ.get("VLLM_CACHE_ROOT") or cache_dir("vllm"))
+    variables["VLLM_CACHE_ROOT"] = str(compiled / f"rank-{hardware.rank()}")
     return open_server(config, config.model.weights, config.out / f".vllm-{hardware.rank()}.log", options, variables)
 
 
