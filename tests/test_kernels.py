@@ -125,7 +125,8 @@ def test_padding_for_cudnn_changes_no_result(monkeypatch):
     ("generation", "installed", "best"),
     [
         (9, [], "cudnn"),
-        (9, ["flash_attn_2_cuda"], "cudnn"),
+        (9, ["flash_attn.cute", "flash-attn-4"], "flash_attention_4"),
+        (9, ["flash_attn.cute", "flash_attn_2_cuda"], "cudnn"),
         (9, ["flash_attn_interface"], "flash_attention_3"),
         (8, ["flash_attn_interface", "flash_attn.cute", "flash_attn_2_cuda"], "flash_attention_2"),
         (8, [], "sdpa"),
@@ -136,6 +137,7 @@ def test_the_best_attention_that_loads_is_chosen_and_named(monkeypatch, generati
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda: (generation, 0))
     for module in (attention, kernels):
         monkeypatch.setattr(module, "loads", installed.__contains__)
+    monkeypatch.setattr(attention, "is_flash_attn_4_available", lambda: "flash-attn-4" in installed)
     assert attention.best_attention(bf16=False) == "sdpa"
     described = describe_kernels(bf16=True, fused=True, has_delta_net=True)
     assert f"attention by {best};" in described

@@ -12,7 +12,7 @@ from eft.doctor.findings import Finding
 from eft.errors import first_line
 from eft.models import hardware, internals
 from eft.models.activations import PROBE_TOKENS
-from eft.models.attention import usable_attention
+from eft.models.attention import best_attention
 from eft.models.fused_layers import fuse_layers
 from eft.models.kernels import DELTA_RULE_MODULE, INSTALL_KERNELS, delta_rule_fault, has_delta_rule, loads
 from eft.models.loading import VOCABULARY_CHUNK, token_log_probs
@@ -33,7 +33,9 @@ def check_kernels(architecture: Any, placement: Placement) -> Iterator[Finding]:
         tokens = PROBE_TOKENS[placement.device][0] - 7  # no multiple of any kernel's tile
         hidden = torch.randn(1, tokens, architecture.hidden_size, dtype=dtype)
         targets = torch.randint(_VOCABULARY, (tokens,))
+    attention = best_attention(placement.bf16)
     fast = copy.deepcopy(plain)
+    internals.set_attention(fast.config, attention)
     if placement.fused:
         fuse_layers(fast)
     # Uncompiled, the fused layers are plain PyTorch. So is transformers' delta rule, unless it has found fla's kernel.
@@ -42,15 +44,13 @@ def check_kernels(architecture: Any, placement: Placement) -> Iterator[Finding]:
     def compare(name: str, part: str, run: Run = torch.nn.Module.__call__) -> Finding:
         return _compare(name, (fast.get_submodule(part), run), (plain.get_submodule(part), run), hidden)
 
-    def attend(attention: Any, x: Tensor) -> Tensor:
+    def attend(module: Any, x: Tensor) -> Tensor:
         rotation = plain.rotary_emb(x, torch.arange(tokens, device=x.device)[None])
-        return attention(x, position_embeddings=rotation, attention_mask=None)[0]  # type: ignore[no-any-return]
+        return module(x, position_embeddings=rotation, attention_mask=None)[0]  # type: ignore[no-any-return]
 
     yield compare("norm", "layers.0.input_layernorm")
     yield compare("MLP", "layers.0.mlp")
-    for name in usable_attention(placement.bf16):
-        internals.set_attention(fast.config, name)
-        yield compare(f"attention by {name}", "layers.0.self_attn", attend)
+    yield compare(f"attention by {attention}", "layers.0.self_attn", attend)
     if "linear_attention" in fast.config.layer_types:
         yield _delta_rule_problem() or compare("delta net", "layers.1.linear_attn")
     in_tiles = (head, lambda head, x: token_log_probs(head, x[0], targets))

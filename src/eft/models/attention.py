@@ -9,30 +9,28 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
+from transformers.utils import is_flash_attn_4_available
 
-from eft.models.kernels import is_hopper_or_later, loads
+from eft.models.kernels import HOPPER, loads
 
 CUDNN = "cudnn"
 _LENGTH_STEP = 1024  # tokens; cuDNN builds a graph for each length that it meets
 
 
 def best_attention(bf16: bool) -> str:
-    """The name, for transformers, of the fastest attention that runs here."""
-    return usable_attention(bf16)[0]
-
-
-def usable_attention(bf16: bool) -> list[str]:
-    """Every attention that runs here, the fastest first. PyTorch's own `sdpa` has FlashAttention 2 built in."""
+    """transformers' name for the fastest attention that runs here. PyTorch's `sdpa` has FlashAttention 2 built in."""
     if not (bf16 and torch.cuda.is_available()):
-        return ["sdpa"]
+        return "sdpa"
+    generation = torch.cuda.get_device_capability()[0]
     is_usable = {
-        "flash_attention_4": is_hopper_or_later() and loads("flash_attn.cute"),
-        "flash_attention_3": torch.cuda.get_device_capability()[0] == 9 and loads("flash_attn_interface"),
-        CUDNN: is_hopper_or_later(),
+        # flash-attn 2 has a module of that name too, so transformers is asked which package it came from.
+        "flash_attention_4": generation == HOPPER and is_flash_attn_4_available() and loads("flash_attn.cute"),
+        "flash_attention_3": generation == HOPPER and loads("flash_attn_interface"),
+        CUDNN: generation >= HOPPER,
         "flash_attention_2": loads("flash_attn_2_cuda"),
         "sdpa": True,
     }
-    return [name for name in is_usable if is_usable[name]]
+    return next(name for name in is_usable if is_usable[name])
 
 
 def _cudnn_attention(

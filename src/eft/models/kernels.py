@@ -8,6 +8,7 @@ import torch
 from packaging.version import Version
 
 INSTALL_KERNELS = 'pip install ".[kernels]"'
+HOPPER = 9  # the major compute capability of the H100 and the H200
 DELTA_RULE_MODULE = "fla.ops.gated_delta_rule"
 # On Hopper, these releases of Triton get the delta rule's gradient wrong, and fla refuses to run it with them.
 _FAULTY_TRITON = (Version("3.4"), Version("3.7.1"))
@@ -22,10 +23,6 @@ def loads(module: str) -> bool:
     return True
 
 
-def is_hopper_or_later() -> bool:
-    return torch.cuda.get_device_capability()[0] >= 9
-
-
 def has_delta_rule() -> bool:
     """Whether transformers will run the delta rule on fla's kernel, and not as a slow loop."""
     return torch.cuda.is_available() and loads(DELTA_RULE_MODULE)
@@ -33,7 +30,7 @@ def has_delta_rule() -> bool:
 
 def delta_rule_fault() -> str | None:
     """Why fla's kernel would stop at the first backward pass, if it would."""
-    if not has_delta_rule() or torch.cuda.get_device_capability()[0] != 9 or loads("tilelang"):
+    if not has_delta_rule() or torch.cuda.get_device_capability()[0] != HOPPER or loads("tilelang"):
         return None
     triton = version("triton")
     if not _FAULTY_TRITON[0] <= Version(triton) < _FAULTY_TRITON[1]:
