@@ -33,6 +33,7 @@ def check_kernels(architecture: Any, placement: Placement) -> Iterator[Finding]:
         tokens = PROBE_TOKENS[placement.device][0] - 7  # no multiple of any kernel's tile
         hidden = torch.randn(1, tokens, architecture.hidden_size, dtype=dtype)
         targets = torch.randint(_VOCABULARY, (tokens,))
+    _remember_for_long(plain)
     attention = best_attention(placement.bf16)
     fast = copy.deepcopy(plain)
     internals.set_attention(fast.config, attention)
@@ -56,6 +57,13 @@ def check_kernels(architecture: Any, placement: Placement) -> Iterator[Finding]:
     in_tiles = (head, lambda head, x: token_log_probs(head, x[0], targets))
     at_once = (copy.deepcopy(head).float(), lambda head, x: head(x[0]).log_softmax(1).gather(1, targets[:, None])[:, 0])
     yield _compare("output head", in_tiles, at_once, hidden)
+
+
+def _remember_for_long(model: Any) -> None:
+    """A new delta net forgets its state at every token, which would hide a fault in carrying it from chunk to chunk."""
+    for name, parameter in model.named_parameters():
+        if name.endswith(("A_log", "dt_bias")):
+            parameter.data.fill_(-2)  # the state then loses a few percent at each token
 
 
 def _plain_delta_rule(query: Tensor, key: Tensor, value: Tensor, g: Tensor, beta: Tensor) -> Any:
