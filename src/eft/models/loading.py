@@ -101,8 +101,8 @@ def score_replies_only(model: Any) -> None:
     last_mlp = _OnSomeTokens.put_on(backbone.layers[-1])
 
     def forward(input_ids: torch.Tensor, in_reply: torch.Tensor, recompute_elementwise: bool = False) -> torch.Tensor:
-        # The places whose next token is in a reply. A row's first token never is.
-        predicts = in_reply.roll(-1, dims=1).flatten().nonzero()[:, 0]
+        # The places in the whole batch whose next token is in a reply.
+        predicts = torch.nn.functional.pad(in_reply[:, 1:], (0, 1)).flatten().nonzero()[:, 0]
         last_mlp.tokens = predicts
         # Not around the head: it needs its weight back as ZeRO-3's own parameter, which the context would not give.
         with recomputing_elementwise() if recompute_elementwise else nullcontext():

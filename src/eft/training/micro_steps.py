@@ -85,8 +85,7 @@ def _collate(samples: Samples, batch: Sequence[Pair]) -> tuple[torch.Tensor, tor
     """
     shape = (len(batch), max(map(samples.length, batch))) if batch else (1, 2)
     ids = np.zeros(shape, np.int64)
-    in_reply = np.zeros(shape, bool)
-    in_reply[:, 1] = not batch
+    in_reply = np.full(shape, not batch)
     for row, pair in enumerate(batch):
         ids[row, : samples.length(pair)] = samples.tokens(pair)
         in_reply[row, samples.prompt_length(pair) : samples.length(pair)] = True
