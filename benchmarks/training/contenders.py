@@ -68,10 +68,7 @@ def eft(spec: dict[str, Any], timer: Timer) -> None:
     if spec["stage"] == "kto":
         config.trainer.update(desirable_weight=1.0, undesirable_weight=1.0)
     plan = TrainingPlan.make(spec["stage"], config, Prepared.open(config.data))
-    needed = plan.memory.needed(
-        plan.largest_micro_batch, plan.memory.recomputation(plan.largest_micro_batch, config.recompute)
-    )
-    Path(spec["out"], "estimate_gb").write_text(str(needed / 2**30))
+    Path(spec["out"], "estimate_gb").write_text(str(plan.peak_memory / 2**30))
     if spec["stage"] == "sft":
         arguments = plan.arguments(SFTConfig)
         trainer = StepTrainer(plan.load_model(), arguments, plan, sft_loss)

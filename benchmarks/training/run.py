@@ -108,7 +108,7 @@ def _train(python: str, spec: dict[str, Any], out: Path) -> tuple[list[float], s
     alone = spec["ranks"] == 1 and spec["contender"] != "llamafactory"
     environment = {"OMP_NUM_THREADS": str(max(usable_cores() // spec["ranks"], 1)), "EFT_CACHE": str(out / "cache")}
     environment |= {"HF_DATASETS_CACHE": str(out / "cache"), "GLOO_SOCKET_IFNAME": "lo", "DISABLE_VERSION_CHECK": "1"}
-    script = [Path(__file__).with_name("contenders.py"), json.dumps(spec | {"out": str(out)})]
+    script = ["-m", "benchmarks.training.contenders", json.dumps(spec | {"out": str(out)})]
     measure.run([*([python] if alone else launcher), *script], env=environment, watch_memory=False)
     result = json.loads((out / "result").read_text())
     estimate = out / "estimate_gb"
