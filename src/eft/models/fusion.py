@@ -1,7 +1,7 @@
 """Runs a function of `elementwise` as one compiled kernel that keeps only its inputs for the backward pass.
 
 Its outputs are then cheap to make again. Under `recomputing_elementwise`, the matrix products that would keep them
-for their own gradient keep nothing, which saves about two fifths of a layer's memory and repeats no product.
+for their own gradient keep nothing, which saves memory and repeats no product.
 """
 
 from collections.abc import Callable, Mapping, Sequence
