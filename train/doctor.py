@@ -5,7 +5,6 @@ eft doctor model=qwen3.5-9b
 
 import json
 import os
-import socket
 import sys
 import tempfile
 import time
@@ -18,7 +17,7 @@ from eft.config import TrainingConfig
 from eft.doctor import host
 from eft.doctor.findings import Finding
 from eft.errors import UserError, last_error
-from eft.machine import gpu_count
+from eft.machine import free_port, gpu_count
 from eft.runs import write_json
 from eft.sandbox.supervised import supervised
 from eft.terminal import say
@@ -81,8 +80,7 @@ def on_every_gpu(config: Config) -> Iterator[Finding]:
 def launcher(ranks: int) -> list[str]:
     if ranks <= 1:
         return [sys.executable]
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        meeting = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    meeting = ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={ranks}", *meeting]
 
 

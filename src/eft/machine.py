@@ -5,6 +5,7 @@ import errno
 import os
 import re
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -54,6 +55,12 @@ def is_full(folder: Path) -> bool:
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0))
+
+
+def free_port() -> int:
+    """A port on loopback that nothing listens on at the moment."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def gpu_count() -> int:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from datasets import Dataset
-from transformers import AutoConfig, AutoModelForCausalLM, set_seed
+from transformers import AutoModelForCausalLM, set_seed
 from trl import SFTConfig
 from typing_extensions import override
 
@@ -17,10 +17,10 @@ from eft.config import Model, TrainingConfig
 from eft.doctor.findings import Finding
 from eft.models import hardware
 from eft.models.attention import best_attention
-from eft.models.checkpoints import model_parts
 from eft.models.hardware import GB
 from eft.models.loading import add_adapter
 from eft.models.memory import plan_memory
+from eft.models.placement import read_architecture
 from eft.models.shapes import known_architectures
 from eft.models.weights import model_folder
 from eft.training import speedups
@@ -44,8 +44,7 @@ def architecture_of(model: Model) -> Any:
     """The text model's config. That of one of the paper's base models needs no download."""
     if known := known_architectures().get(model.weights):
         return known
-    folder = model_folder(model.weights, with_weights=False)
-    return AutoConfig.from_pretrained(model_parts(folder)[0]).get_text_config()
+    return read_architecture(model_folder(model.weights, with_weights=False))
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -15,6 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from eft.errors import UserError, last_error
+from eft.machine import free_port
 from eft.runs import read_json
 from eft.sandbox.supervised import supervised
 from eft.terminal import say
@@ -53,8 +53,7 @@ async def serving(
     """Start a server on loopback, and yield its URL and a function that raises if it has died."""
     if not (vllm := executable()):
         raise UserError('vLLM is not installed; pip install ".[vllm]", or set serve=local')
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     command = [vllm, *serve_command(folder)[1:], "--host", "127.0.0.1", "--port", str(port)]
     command += ["--served-model-name", SERVED_NAME, *options]
     command += ["--generation-config", "vllm"]  # else the checkpoint's top-k and penalties would apply

@@ -2,12 +2,14 @@
 
 import copy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import MODEL_FOR_CAUSAL_LM_MAPPING
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 
 from eft.config import Lora
+from eft.models.checkpoints import model_parts
 from eft.models.loading import add_adapter
 
 
@@ -34,6 +36,11 @@ class Placement:
         fp32 copies of its own, and so does an adapter.
         """
         return torch.bfloat16 if self.bf16 and (self.sharded or self.lora) else torch.float32
+
+
+def read_architecture(folder: Path) -> Any:
+    """The config of the text model in `folder`, or of the one that it adapts."""
+    return AutoConfig.from_pretrained(model_parts(folder)[0]).get_text_config()
 
 
 def build_on_meta(config: Any, placement: Placement) -> Any:

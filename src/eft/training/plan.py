@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from transformers import AutoConfig, set_seed
+from transformers import set_seed
 
 from eft.config import TrainingConfig
 from eft.data.prepared import Prepared
@@ -19,10 +19,10 @@ from eft.errors import UserError
 from eft.models import hardware, internals
 from eft.models.attention import best_attention
 from eft.models.chat import load_tokenizer, set_default_thinking, stop_tokens
-from eft.models.checkpoints import Provenance, hash_model, model_parts
+from eft.models.checkpoints import Provenance, hash_model
 from eft.models.loading import load_model
 from eft.models.memory import MemoryPlan, plan_memory
-from eft.models.placement import Placement
+from eft.models.placement import Placement, read_architecture
 from eft.models.weights import model_folder
 from eft.runs import began_in_format_1, open_run
 from eft.training import arguments, resume, speedups
@@ -59,7 +59,7 @@ class TrainingPlan:
             internals.let_gpu_segments_grow()
         tasks = data.training_tasks(config.num_tasks, config.seed)
         folder = model_folder(config.model.weights, with_weights=not config.dry_run)
-        architecture = AutoConfig.from_pretrained(model_parts(folder)[0]).get_text_config()
+        architecture = read_architecture(folder)
         tokenizer = load_tokenizer(folder)
 
         limit = config.trainer["max_length"] or config.model.max_length
