@@ -1,7 +1,7 @@
 # Who writes the children: a local model, an endpoint, or the scripted mutator.
 model:
   path: null             # a checkpoint folder or hub id
-scripted: false
+scripted: false          # true changes one number at random; rule repeats what helped and reverses what hurt
 
 # The paper's settings.
 iterations: 100

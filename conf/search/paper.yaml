@@ -7,6 +7,7 @@ max_code_length: 200000  # ours; OpenEvolve's 10,000 characters is below some st
 
 choose: islands          # the way to choose parents: islands, independent, greedy, puct, or a Python file
 at_once: null            # attempts of one search in flight; by default one per island, or else one
+turns: 1                 # of one conversation; see search=conversation
 islands: 5
 migration_interval: 50
 archive_size: 100        # seven parents in ten are drawn from this many of the best programs

@@ -52,6 +52,7 @@ def _with_later_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(recorded)
     if "search" in settings:
         settings.setdefault("start", "short")
+        settings["search"] = {"turns": 1, **settings["search"]}
     if "sandbox" in settings:
         settings["sandbox"] = {"readable": [], "environment": [], "gpu": False, **settings["sandbox"]}
     return settings

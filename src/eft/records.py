@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -30,11 +30,34 @@ class Reply:
     finish_reason: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    context: int | None = None  # the most tokens of prompt and reply together, where the server says
 
     @property
     def refused(self) -> bool:
         """Whether the model never got to answer the prompt."""
         return self.finish_reason in (REFUSED, "prompt_too_long")
+
+
+@dataclass(frozen=True)
+class Turn:
+    """An earlier exchange of a conversation: what the model was told, and its answer without the reasoning."""
+
+    user: str
+    answer: str
+
+
+def chat_messages(system: str, history: Sequence[Turn], user: str) -> list[dict[str, str]]:
+    """A prompt as chat messages. Half an emoji in a quoted error is replaced, since no tokenizer takes it."""
+    texts = [("system", system)]
+    for turn in history:
+        texts += [("user", turn.user), ("assistant", turn.answer)]
+    texts.append(("user", user))
+    return [{"role": role, "content": text.encode(errors="replace").decode()} for role, text in texts]
+
+
+def prompt_text(system: str, history: Sequence[Turn], user: str) -> str:
+    """All that a prompt says, to measure its size."""
+    return "".join([system, *(turn.user + turn.answer for turn in history), user])
 
 
 @dataclass(frozen=True)
@@ -60,9 +83,15 @@ class Transition:
     drawing: Mapping[str, Any] | None = None  # the child's solution, where it suits a picture
     score_range: tuple[float, float] | None = None  # the lowest and highest that a noisy child may score
     within_noise: bool = False  # repeated measurements could not tell the child from its parent
+    history: tuple[Turn, ...] = ()  # in a conversation, the turns between `system` and `user`
+    conversation: str | None = None  # the id of its conversation's first transition, within the run
+
+    @property
+    def messages(self) -> list[dict[str, str]]:
+        return chat_messages(self.system, self.history, self.user)
 
     def to_json(self) -> str:
-        return json.dumps({"eft_transition": JOURNAL_FORMAT, **vars(self), "reply": vars(self.reply)})
+        return json.dumps({"eft_transition": JOURNAL_FORMAT, **vars(self)}, default=vars)
 
     @classmethod
     def from_dict(cls, row: Mapping[str, Any]) -> "Transition":

@@ -12,7 +12,7 @@ from eft.config import Endpoint, Limits, SearchConfig, TestTimeRL
 from eft.errors import UserError
 from eft.llm.mutator import Mutator
 from eft.llm.provision import open_server
-from eft.llm.scripted import ScriptedMutator
+from eft.llm.scripted import scripted_mutator
 from eft.machine import gpu_count
 from eft.migration import as_before_start, as_in_format_1
 from eft.models.checkpoints import PROVENANCE, ModelDescription, Provenance
@@ -57,7 +57,8 @@ def plan_search(stage: str, config: SearchConfig | TestTimeRL, upcoming: Upcomin
     asked = config.thinking
     if template and asked is not None and resolve_thinking(template, asked) != asked and not from_format_1:
         raise UserError(f"thinking={str(asked).lower()} has no effect: the chat template of {weights} has no such mode")
-    model = ModelDescription.of(weights) if weights else ModelDescription(config.endpoint.model or "scripted mutator")
+    script = "rule-following mutator" if getattr(config, "scripted", None) == "rule" else "scripted mutator"
+    model = ModelDescription.of(weights) if weights else ModelDescription(config.endpoint.model or script)
     plan = SearchPlan(stage, config, tasks, model, weights, optional=optional)
     if isinstance(config, TestTimeRL) or config.thinking_like is None or asked is not None:
         return plan
@@ -163,7 +164,7 @@ async def open_mutator(config: SearchConfig, sandbox: Sandbox) -> AsyncIterator[
 
             mutator = LocalMutator(config, config.weights, sandbox)
         else:
-            mutator = ScriptedMutator()
+            mutator = scripted_mutator(config.scripted)
         if mutator.sampling and mutator.sampling.thinking:
             say("The model thinks before it answers. A model that it is to be compared with must think too.")
         yield mutator

@@ -49,7 +49,7 @@ class LocalMutator:
             before = len(self._waiting)
             await asyncio.sleep(_POLL_SECONDS if self._sandbox.running else 0)
             quiet = 0 if self._sandbox.running or len(self._waiting) != before else quiet + 1
-        waiting = sorted(self._waiting, key=lambda item: (len(item[0].system + item[0].user), item[0].seed))
+        waiting = sorted(self._waiting, key=lambda item: (len(item[0].text), item[0].seed))
         self._waiting = []
         prompts = [self._chat.prompt(request.messages) for request, _ in waiting]
         async with self._sandbox.quiet:

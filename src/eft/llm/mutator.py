@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from eft.records import Reply
+from eft.records import Reply, Turn, chat_messages, prompt_text
 
 # Told of a request that gave no reply, with the tokens that it used, or None if that is not known.
 OnWaste = Callable[[int | None], None]
@@ -23,12 +23,15 @@ class Request:
     seed: int
     rewrite: bool = False
     on_waste: OnWaste = ignore_waste
+    history: tuple[Turn, ...] = ()  # in a conversation, the turns between `system` and `user`
 
     @property
     def messages(self) -> list[dict[str, str]]:
-        """The prompt as chat messages. Half an emoji in a quoted error is replaced, since no tokenizer takes it."""
-        texts = {"system": self.system, "user": self.user}
-        return [{"role": role, "content": text.encode(errors="replace").decode()} for role, text in texts.items()]
+        return chat_messages(self.system, self.history, self.user)
+
+    @property
+    def text(self) -> str:
+        return prompt_text(self.system, self.history, self.user)
 
 
 @dataclass(frozen=True)

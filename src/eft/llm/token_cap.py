@@ -8,16 +8,17 @@ from functools import partial
 from eft.config import SearchConfig
 from eft.errors import UserError
 from eft.llm.mutator import Mutator, Request, Sampling
-from eft.records import Reply
+from eft.records import Reply, Transition, prompt_text
 from eft.runs import append_line, recover_lines
 
 _CHAT_TEMPLATE_TOKENS = 32
 _WASTED = ".wasted_tokens.jsonl"  # a line for each request that gave no reply
 
 
-def prompt_bound(system: str, user: str) -> int:
+def prompt_bound(prompt: Request | Transition) -> int:
     """The most tokens that a prompt can have: no token is shorter than a byte."""
-    return len((system + user).encode(errors="replace")) + _CHAT_TEMPLATE_TOKENS
+    text = prompt_text(prompt.system, prompt.history, prompt.user)
+    return len(text.encode(errors="replace")) + _CHAT_TEMPLATE_TOKENS * (1 + len(prompt.history))
 
 
 class Capped:
@@ -44,7 +45,7 @@ class Capped:
             self._spent += reply.prompt_tokens + reply.completion_tokens
 
     async def reply(self, request: Request) -> Reply:
-        prompt = prompt_bound(request.system, request.user)
+        prompt = prompt_bound(request)
         worst = prompt + self._max_new_tokens
         async with self._changed:
             await self._changed.wait_for(lambda: not self._reserved or self._has_room_for(worst))

@@ -29,7 +29,7 @@ class CutDetector:
     async def was_cut(self, request: Request, counted: int | None) -> bool:
         if not counted:
             return False
-        size = len(" ".join((request.system + request.user).split()).encode(errors="replace"))
+        size = len(" ".join(request.text.split()).encode(errors="replace"))
         same_count_for_another_size = abs(self._sizes.setdefault(counted, size) - size) > size / 10
         if size < _MOST_BYTES_PER_TOKEN * counted and not same_count_for_another_size and counted not in self._cut_to:
             return False

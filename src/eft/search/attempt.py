@@ -3,16 +3,18 @@
 import random
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from openevolve.config import DatabaseConfig, PromptConfig
 from openevolve.database import Program
 from openevolve.prompt.sampler import PromptSampler
 
 from eft.config import SearchSettings
+from eft.conversation import Conversation, Style
 from eft.identity import digest
+from eft.llm.mutator import Request
 from eft.prompts import BadReply, apply_reply
-from eft.records import REFUSED, Reply, Transition
+from eft.records import REFUSED, Reply, Transition, Turn
 from eft.search.parents import Choice
 from eft.search.per_task import edit_mode, template_folder
 from eft.search.prompt_templates import read_fragments, read_templates
@@ -32,6 +34,11 @@ class Proposal:
     system: str
     user: str
     parent_range: tuple[float, float] | None = None  # of its scores, if they are noisy
+    history: tuple[Turn, ...] = ()  # in a conversation, the turns between `system` and `user`
+    conversation: str | None = None
+
+    def request(self, seed: int) -> Request:
+        return Request(self.system, self.user, seed, self.rewrite, history=self.history)
 
     @property
     def parent_evaluation(self) -> Evaluation:
@@ -71,12 +78,17 @@ class Attempts:
             self._prompts.template_manager.fragments.update(read_fragments(folder))
 
     def propose(self, iteration: int, choice: Choice, parent_id: str, feedback: Mapping[str, str]) -> Proposal:
-        """Build OpenEvolve's prompt for this choice of parent."""
+        """Build the prompt for this choice of parent: OpenEvolve's, or the first turn of a conversation."""
         settings = self._settings
         parent = choice.parent
+        if settings.turns > 1:
+            rewrite = self._asks_for_a_rewrite((iteration - 1) // (settings.turns * settings.in_flight) + 1)
+            fitness = parent.metrics["combined_score"]
+            opening = Conversation.open(self.style(rewrite), parent.code, self._task.language, fitness, feedback)
+            return self.propose_turn(iteration, parent, parent_id, opening, conversation=str(iteration))
         ranked = sorted(choice.history, key=lambda program: program.metrics["combined_score"], reverse=True)
         shown = [program.to_dict() for program in ranked[: settings.top_programs + settings.diverse_programs]]
-        rewrite = self._mode == "rewrite" or (self._mode == "mixed" and iteration % 2 == 0)
+        rewrite = self._asks_for_a_rewrite(iteration)
         with drawing_from(random.Random(f"{self._seed}:{iteration}")):
             prompt = self._prompts.build_prompt(
                 current_program=parent.code,
@@ -92,6 +104,19 @@ class Attempts:
                 feature_dimensions=DatabaseConfig().feature_dimensions,
             )
         return Proposal(iteration, parent, parent_id, rewrite, prompt["system"], prompt["user"])
+
+    def propose_turn(
+        self, iteration: int, parent: Program, parent_id: str, turn: Conversation, conversation: str
+    ) -> Proposal:
+        proposal = Proposal(iteration, parent, parent_id, turn.style.rewrite, self._task.statement, turn.user)
+        return replace(proposal, history=turn.history, conversation=conversation)
+
+    def style(self, rewrite: bool) -> Style:
+        return Style(rewrite, short=self._settings.templates == "short")
+
+    def _asks_for_a_rewrite(self, number: int) -> bool:
+        """Whether an attempt, or a round of conversations, with this number asks for whole programs."""
+        return self._mode == "rewrite" or (self._mode == "mixed" and number % 2 == 0)
 
     def seed(self, iteration: int) -> int:
         """The seed for sampling the attempt's reply."""
@@ -144,4 +169,6 @@ class Attempts:
             drawing=evaluation.drawing,
             score_range=evaluation.score_range,
             within_noise=evaluation.within_noise,
+            history=proposal.history,
+            conversation=proposal.conversation,
         )

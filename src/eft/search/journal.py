@@ -25,7 +25,7 @@ class Journal:
             waiting = [row for row in recover_lines(self._pending) if row["attempt"] not in self.done]
             self.replies = {row["attempt"]: Reply(**row["reply"]) for row in waiting}
             # The replies that earlier runs of this command received, each with the bound on its prompt's tokens.
-            self.paid = [(done.reply, prompt_bound(done.system, done.user)) for done in self.done.values()]
+            self.paid = [(done.reply, prompt_bound(done)) for done in self.done.values()]
             self.paid += [(self.replies[row["attempt"]], row["prompt_bound"]) for row in waiting]
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"cannot resume from the journal in {folder}: {error!r}") from None

@@ -3,12 +3,13 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count, takewhile
 
 from eft.config import SearchConfig
 from eft.errors import UserError
-from eft.llm.mutator import Mutator, Request
+from eft.llm.mutator import Mutator
 from eft.llm.token_cap import Capped, prompt_bound
 from eft.prompts import normalise
 from eft.records import Reply, Transition
@@ -69,7 +70,7 @@ class SearchLoop:
 
     async def _attempt(self, proposal: Proposal, mutator: Mutator) -> Transition:
         if done := self.journal.done.pop(proposal.iteration, None):
-            if (done.system, done.user) != (proposal.system, proposal.user):
+            if (done.system, done.history, done.user) != (proposal.system, proposal.history, proposal.user):
                 raise UserError(
                     f"{self.journal.path}, line {proposal.iteration} does not replay: the task or the prompts "
                     "have changed; choose another out="
@@ -81,10 +82,11 @@ class SearchLoop:
     async def _reply(self, proposal: Proposal, mutator: Mutator) -> Reply:
         if proposal.iteration in self.journal.replies:
             return self.journal.replies.pop(proposal.iteration)
-        seed = self._attempts.seed(proposal.iteration)
-        reply = await mutator.reply(Request(proposal.system, proposal.user, seed, proposal.rewrite))
-        reply = normalise(reply)
-        self.journal.save_reply(proposal.iteration, reply, prompt_bound(proposal.system, proposal.user))
+        request = proposal.request(self._attempts.seed(proposal.iteration))
+        reply = normalise(await mutator.reply(request))
+        if mutator.sampling:
+            reply = replace(reply, context=mutator.sampling.context)
+        self.journal.save_reply(proposal.iteration, reply, prompt_bound(request))
         return reply
 
     def _commit(self, proposal: Proposal, transition: Transition) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from eft import conversation
 from eft.config import SearchSettings
 from eft.errors import UserError
 from eft.identity import digest_files
@@ -41,6 +42,8 @@ def check_templates(settings: SearchSettings, tasks: Sequence[Task]) -> None:
 
 def describe_templates(settings: SearchSettings, task: Task) -> str:
     """The templates by their content, and by name too where they are ours."""
+    if settings.turns > 1:
+        return f"{'short ' if settings.templates == 'short' else ''}conversation {conversation.VERSION}"
     folder = template_folder(settings, task)
     if folder is None:
         return "openevolve"

@@ -8,9 +8,11 @@ from dataclasses import replace
 from openevolve.database import Program
 
 from eft.config import SearchSettings
+from eft.conversation import Conversation
 from eft.records import Transition, failure_score
 from eft.search.attempt import Attempts, Proposal
 from eft.search.parents import load_chooser
+from eft.search.turns import Thread
 from eft.tasks.task import Evaluation, Task
 
 INITIAL_ID = "0"
@@ -25,6 +27,8 @@ class Population:
         self.failures_rank_last = True
         self._language = task.language
         self._attempts = attempts
+        self._settings = settings
+        self._threads: dict[int, Thread] = {}  # by the attempt that is to be their next turn
         self._first_ids: dict[str, str] = {}  # by code, since a chooser may give its copies other ids
         self._score_ranges: dict[str, tuple[float, float] | None] = {}  # by code
         self._failures: list[Program] = []
@@ -34,18 +38,43 @@ class Population:
 
     def propose(self, iteration: int, notes: Mapping[str, str]) -> Proposal:
         """Choose a parent and build its prompt. `notes` are shown after the parent's feedback."""
-        choice = self._chooser.choose(iteration)
-        parent = choice.parent
-        feedback = {**json.loads(parent.artifacts_json or "{}"), **notes}
-        proposal = self._attempts.propose(iteration, choice, self._first_ids[parent.code], feedback)
+        thread = self._threads.get(iteration)
+        if thread and (turn := thread.next_turn(notes, self._settings.turns)):
+            parent = thread.program
+            proposal = self._attempts.propose_turn(iteration, parent, self._first_ids[parent.code], turn, thread.id)
+        else:
+            self._threads.pop(iteration, None)
+            choice = self._chooser.choose(iteration)
+            parent = choice.parent
+            feedback = {**json.loads(parent.artifacts_json or "{}"), **notes}
+            proposal = self._attempts.propose(iteration, choice, self._first_ids[parent.code], feedback)
         return replace(proposal, parent_range=self._score_ranges[parent.code])
 
     def add(self, proposal: Proposal, transition: Transition) -> None:
         """Tell the chooser how an attempt ended."""
+        child = self._child(proposal, transition)
+        self._chooser.add(proposal.parent, child)
+        if proposal.conversation is not None:
+            self._go_on_with_the_conversation(proposal, transition, child)
+
+    def _go_on_with_the_conversation(self, proposal: Proposal, transition: Transition, child: Program | None) -> None:
+        """Keep the child if it is better. The next turn is the attempt that takes this one's place in flight."""
+        assert proposal.conversation is not None
+        earlier = self._threads.pop(proposal.iteration, None)
+        better = child if transition.outcome == "imp" else None
+        self._threads[proposal.iteration + self._settings.in_flight] = Thread(
+            id=proposal.conversation,
+            prompt=Conversation(self._attempts.style(proposal.rewrite), proposal.user, proposal.history),
+            last=transition,
+            kept=better is not None,
+            program=better or proposal.parent,
+            longest_reply=max(transition.reply.completion_tokens or 0, earlier.longest_reply if earlier else 0),
+        )
+
+    def _child(self, proposal: Proposal, transition: Transition) -> Program | None:
         parent = proposal.parent
         if transition.child_code is None:
-            self._chooser.add(parent, None)
-            return
+            return None
         code, changes = self._attempts.child(proposal, transition.reply)
         child = Program(
             id=transition.id,
@@ -56,7 +85,7 @@ class Population:
             iteration_found=proposal.iteration,
             metadata={"changes": changes, "parent_metrics": parent.metrics},
         )
-        self._chooser.add(parent, self._with_evaluation(child, Evaluation.of_child(transition)))
+        return self._with_evaluation(child, Evaluation.of_child(transition))
 
     def _with_evaluation(self, program: Program, evaluation: Evaluation) -> Program:
         program.metrics = dict(evaluation.metrics)

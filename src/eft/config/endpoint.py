@@ -1,0 +1,30 @@
+"""The settings of a server that writes replies."""
+
+import json
+from typing import Any, Self
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_serializer, model_validator
+
+from eft.config.base import Settings
+
+
+class Endpoint(Settings):
+    url: str | None
+    model: str | None
+    key_env: str
+    concurrency: PositiveInt
+    timeout: PositiveFloat | None
+    retries: NonNegativeInt
+    request: dict[str, Any]
+    same_model: bool
+
+    @field_serializer("request")
+    def _as_one_value(self, request: dict[str, Any]) -> str:
+        """For the record, where a field that is null must differ from one that is not named."""
+        return json.dumps(request, sort_keys=True)
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if bool(self.url) != bool(self.model):
+            raise ValueError("endpoint.url and endpoint.model go together; set both")
+        return self
