@@ -18,7 +18,7 @@ lint: .venv/.installed-dev
 
 # Each extra must resolve alone and with all the others, also beside the oldest torch. Nothing is installed.
 extras: .venv/.installed-dev
-	for extra in --extra=kernels --extra=fp8 --extra=policy --extra=algotune --extra=vllm --all-extras; do \
+	for extra in --extra=kernels --extra=fp8 --extra=policy --extra=algotune --extra=cluster --extra=vllm --all-extras; do \
 	    $(RESOLVE) $$extra > /dev/null || exit; \
 	done
 	echo 'torch==2.11.*' | $(RESOLVE) --extra=kernels --python-version=3.12 --constraints - > /dev/null
@@ -31,7 +31,7 @@ install: .venv/.installed
 	touch $@
 
 .venv/.installed-dev: .venv/.installed
-	$(BIN)/pip install -c constraints.txt -e ".[dev,policy]"
+	$(BIN)/pip install -c constraints.txt -e ".[dev,policy,cluster]"
 	touch $@
 
 # For the test that runs the GPU's kernels under Triton's interpreter.

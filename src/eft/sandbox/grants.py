@@ -1,19 +1,20 @@
 """Settles what a job may use, from what its task asks for and what the user has granted."""
 
+import importlib.util
 import json
 import os
 import site
 import subprocess
 import sys
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from eft.errors import UserError
 from eft.machine import python_folders
-from eft.sandbox.job import Access
+from eft.sandbox.job import Access, Job
 
 if TYPE_CHECKING:  # the server imports this module, and every fork of it would carry pydantic
     from eft.config import Limits
@@ -27,6 +28,11 @@ import json, site, sys
 assert sys.version_info >= (3, 8), "it is older"
 packages = [*site.getsitepackages(), site.getusersitepackages()]
 print(json.dumps([sys.executable, [sys.prefix, sys.base_prefix], packages]))
+"""
+_LIST_PACKAGES = """
+import importlib.metadata, sys
+packages = importlib.metadata.distributions()
+print(sys.version_info, sorted(f"{each.metadata['Name']} {each.version}" for each in packages))
 """
 
 
@@ -68,6 +74,22 @@ def installation_of(python: Path) -> Installation:
     return Installation(Path(executable), tuple(prefixes), tuple(packages))
 
 
+@cache
+def packages_of(python: Path) -> str:
+    """An interpreter's version and those of its packages."""
+    listed = subprocess.run([python, "-I", "-c", _LIST_PACKAGES], capture_output=True, text=True)
+    if listed.returncode:
+        raise UserError(f"python={python} does not run as Python 3.8 or later: {listed.stderr.strip()[-200:]}")
+    return listed.stdout
+
+
+def package_folders(packages: Iterable[str]) -> tuple[str, ...]:
+    """Where those of these packages that are installed lie."""
+    found = filter(None, map(importlib.util.find_spec, sorted(packages)))
+    places = (place for spec in found for place in spec.submodule_search_locations or [spec.origin or ""])
+    return tuple(str(Path(place).resolve()) for place in places if place)
+
+
 def users_variables(limits: "Limits") -> dict[str, str]:
     """The values of the variables that `sandbox.environment` names."""
     for name in limits.environment:
@@ -84,6 +106,13 @@ def check_readable(limits: "Limits") -> None:
     for path in limits.readable:
         if not path.exists():
             raise UserError(f"sandbox.readable names {path}, which does not exist")
+
+
+def grant(job: Job, limits: "Limits") -> Job:
+    """The job as this machine runs it."""
+    python = job.access.python
+    hidden = tuple(installation_of(python).hidden) if python else ()
+    return replace(job, access=granted(job.access, limits), hidden=hidden)
 
 
 def granted(task: Access, limits: "Limits") -> Access:

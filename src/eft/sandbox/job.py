@@ -1,4 +1,4 @@
-"""The two records that cross the sandbox's boundary. Jobs go in as pickles; only JSON comes out."""
+"""The records that cross the sandbox's boundary. Jobs go in as pickles; only JSON comes out."""
 
 import sys
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from eft.sandbox.candidate import ADAPTER, PROGRAM, Invalid
 
-__all__ = ["ADAPTER", "PROGRAM", "Access", "Invalid", "Job", "Outcome"]
+__all__ = ["ADAPTER", "PROGRAM", "Access", "ForkerSetup", "Invalid", "Job", "Outcome"]
 
 MAX_FILE_BYTES = 64 << 20
 
@@ -21,6 +21,19 @@ class Access:
     environment: Mapping[str, str] = field(default_factory=dict)  # variables to set
     python: Path | None = None  # the interpreter, if not this one
     gpu: bool = False  # the task needs one; it gets it only if the user has allowed that
+    # A cluster needs to know these as well.
+    from_user: tuple[str, ...] = ()  # the variables whose values are the user's, and so may be keys
+    judge_reads: tuple[Path, ...] = ()  # files and folders that its judge reads, besides eft's own
+    judge_writes: Path | None = None  # a folder among the judge's arguments, in which it leaves files
+
+
+@dataclass(frozen=True)
+class ForkerSetup:
+    """What the processes that one server forks start with."""
+
+    preload: tuple[str, ...] = ("numpy.random", "scipy.optimize", "scipy.spatial")
+    hidden: tuple[str, ...] = ()  # folders of installed packages that candidates cannot read
+    trusted: bool = False  # for judges alone, so it has the user's environment variables
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,8 @@ class Job:
     core: int | None = None  # the one core to run on
     channel: tuple[int, ...] = ()  # pipes from and to the job's partner, as the server numbers them
     broker: int | None = None  # the socket on which a newly confined process reports to its supervisor
+    timed: bool = False  # its score depends on speed, so it needs a core to itself
+    rank: int = 0  # of the jobs that wait for a core, the lowest goes first
 
     @property
     def python(self) -> Path:
