@@ -6,7 +6,7 @@ import random
 import subprocess
 import sys
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -17,6 +17,8 @@ from eft.prompts import current_program
 from eft.records import Reply, Transition
 from eft.rl.advantages import rewards
 from eft.sandbox.client import Sandbox
+from eft.sandbox.memo import Memo
+from eft.sandbox.this_machine import _Forker
 from eft.search.measurement import Measurer, measure_start
 from eft.tasks.task import Evaluation
 from tests.helpers import evaluate, lines, own_task, read, run, third_party_task
@@ -43,11 +45,12 @@ def simulate(noise, gain, searches=60, children=10):
             value = 1 + gain * (code == "child") + noise(stream, calls)
             return Evaluation.valid(value, value)
 
-        task = SimpleNamespace(evaluate=score, program="start", timed=False)
+        task = SimpleNamespace(evaluate=score, program="start", timed=False, name="", version="")
         start = await measure_start(task, None)
         before = calls
         for _ in range(children):
-            child = await Measurer(task, start, None).child("child", "start", start)
+            sandbox = SimpleNamespace(scores=Memo(), scoring=nullcontext)  # a new one, for a child that is new
+            child = await Measurer(task, start, sandbox).child("child", "start", start)
             same = child.within_noise or child.score == start.score
             labels["nc" if same else "imp" if child.beats(start) else "reg"] += 1
         return calls - before
@@ -172,7 +175,7 @@ def test_an_episode_does_not_time_out_because_the_machine_is_busy():
         assert evaluate("CartPole-v1", policy, Limits(timeout=0.8)).error is None
 
 
-def test_an_evaluators_own_time_limit_is_tried_again_alone_when_the_cores_were_crowded(tmp_path):
+def test_an_evaluators_own_time_limit_is_tried_again_on_its_own_core_when_the_cores_were_crowded(tmp_path):
     evaluator = "import runpy, time\ndef evaluate(path):\n    start = time.time()\n    runpy.run_path(path)['run']()\n"
     evaluator += "    return {'combined_score': 1.0} if time.time() - start < 1.5 else {'error': 'Timeout'}"
     task = third_party_task(tmp_path / "task", evaluator, work(0.3) + "\nunused = 1")
@@ -186,21 +189,24 @@ def test_nothing_is_generated_in_this_process_while_a_candidate_is_timed(tmp_pat
     from eft.models import generation
 
     task = own_task(tmp_path / "task", "import time\nrun = lambda: time.sleep(0.02) or 1", timed=True)
-    call, draw, timing, overlaps = Sandbox._forker, generation.Generator._draw, [], []
+    send, draw, timing, overlaps = _Forker.send, generation.Generator._draw, [], []
 
-    def watched_server(sandbox, setup):
-        timing[:] = [sandbox]
-        return call(sandbox, setup)
+    async def watched_send(*arguments, **options):
+        timing.append(True)
+        try:
+            return await send(*arguments, **options)
+        finally:
+            timing.pop()
 
     def watched_draw(self, logits, streams):
-        overlaps.append(timing[0]._free.qsize() < timing[0].workers)
+        overlaps.append(bool(timing))
         tokens, log_probs = draw(self, logits, streams)
         return [self._stops[0], *tokens[1:]], log_probs  # the replies end one after another
 
     def reply(self, prompt, completion):
         return Reply(f"```\nimport time\nrun = lambda: time.sleep(0.02) or {len(completion.tokens)}.0\n```", "", "stop")
 
-    monkeypatch.setattr(Sandbox, "_forker", watched_server)
+    monkeypatch.setattr(_Forker, "send", watched_send)
     monkeypatch.setattr(generation.Generator, "_draw", watched_draw)
     monkeypatch.setattr(generation.Chat, "reply", reply)
     search = ["model=tiny-qwen3.5", "search=short", "search.mode=rewrite", "seeds=4", "iterations=2"]

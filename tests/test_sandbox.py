@@ -1,6 +1,5 @@
 """What confinement stops. test_sandbox_programs.py has what it must allow."""
 
-import asyncio
 import errno
 import os
 import socket
@@ -13,10 +12,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from eft.config import Limits
 from eft.machine import cache_dir
 from eft.sandbox import confine, paths
-from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Access
 from eft.tasks.installed import galapagos_folder
 from tests.confined import call, call_in_altered_server, running, values, write_judge
@@ -264,20 +261,6 @@ def test_one_candidates_patch_does_not_reach_the_next():
         "import numpy; return numpy.sum([1])",
     )
     assert [outcome.value for outcome in call(patch, honest)] == [99, 1]
-
-
-def test_a_timed_candidate_runs_alone():
-    files = {
-        "program.py": "import time\ndef run():\n    start = time.time(); time.sleep(0.2); return start, time.time()"
-    }
-
-    async def run():
-        async with Sandbox(Limits(workers=3)) as sandbox:
-            return await asyncio.gather(*(sandbox.call(files, "run", 20, alone=n == 2) for n in range(5)))
-
-    spans = [outcome.value for outcome in asyncio.run(run())]
-    start, end = spans.pop(2)
-    assert all(other_end <= start or other_start >= end for other_start, other_end in spans)
 
 
 def test_a_system_without_landlock_is_refused_and_the_opt_out_is_named():

@@ -1,10 +1,10 @@
-"""Measuring and ending all the processes that a job has started."""
+"""Finding, measuring and ending all the processes that a job has started."""
 
 import ctypes
 import os
 import re
 import signal
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +13,7 @@ import psutil
 _PR_SET_CHILD_SUBREAPER = 36
 _OWN_SHARE = re.compile(rb"^Pss_(?:Anon|Shmem): +(\d+) kB", re.MULTILINE)
 _LIBC = ctypes.CDLL(None)
+_KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()  # an option that nearly every kernel has
 
 
 def adopt_orphans() -> None:
@@ -24,7 +25,40 @@ def living(first: int) -> list[psutil.Process]:
     """All descendants, after reaping the orphans that have ended. The process `first` is left for `kill_all`."""
     while (ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)) and ended.si_pid != first:
         os.waitpid(ended.si_pid, 0)
-    return psutil.Process().children(recursive=True)
+    processes = []
+    for pid in walk(os.getpid()):
+        with suppress(psutil.Error):  # it has just ended
+            processes.append(psutil.Process(pid))
+    return processes[1:]
+
+
+def walk(first: int, leaving_out: Collection[int] = ()) -> Iterator[int]:
+    """A process and its descendants, except those from `leaving_out` down. Children are listed after their parent."""
+    pending = [first]
+    while pending:
+        if (pid := pending.pop()) not in leaving_out:
+            yield pid
+            pending += _children(pid)
+
+
+def threads_of(pid: int) -> list[int]:
+    try:
+        return [int(thread.name) for thread in Path(f"/proc/{pid}/task").iterdir()]
+    except OSError:  # it has just ended
+        return []
+
+
+def _children(pid: int) -> list[int]:
+    """psutil reads every process of the machine for this, which would take time from a timed job on the same core."""
+    children: list[int] = []
+    if _KERNEL_LISTS_CHILDREN:
+        for thread in threads_of(pid):
+            with suppress(OSError):
+                children += map(int, Path(f"/proc/{pid}/task/{thread}/children").read_bytes().split())
+    else:
+        with suppress(psutil.Error):
+            children += [child.pid for child in psutil.Process(pid).children()]
+    return children
 
 
 def resident_bytes(processes: Sequence[psutil.Process]) -> int:

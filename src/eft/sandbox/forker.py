@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from eft.sandbox import descendants
+from eft.sandbox.job import PID_BYTES
 from eft.sandbox.supervisor import supervise
 
 
@@ -57,6 +58,7 @@ def _run_job(descriptors: Sequence[int], confine: bool) -> NoReturn:
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         connection = socket.socket(fileno=descriptors[0])
+        connection.sendall(os.getpid().to_bytes(PID_BYTES))  # the client chooses our CPUs, and the job inherits them
         job = replace(pickle.load(connection.makefile("rb")), channel=tuple(descriptors[1:]))
         outcome, denied_calls = supervise(job, connection, confine)
         answer = json.dumps([vars(outcome), denied_calls], ensure_ascii=False)

@@ -11,6 +11,7 @@ from eft.sandbox.candidate import ADAPTER, PROGRAM, Invalid
 __all__ = ["ADAPTER", "PROGRAM", "Access", "ForkerSetup", "Invalid", "Job", "Outcome"]
 
 MAX_FILE_BYTES = 64 << 20
+PID_BYTES = 4  # a supervisor sends its process id first
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Job:
     confine: bool
     access: Access = field(default_factory=Access)  # what the task asks for and the user grants, together
     hidden: tuple[Path, ...] = ()  # among the libraries of its own interpreter
-    core: int | None = None  # the one core to run on
+    core: tuple[int, ...] = ()  # the CPUs of the physical core that a timed job has; it runs on the first
     channel: tuple[int, ...] = ()  # pipes from and to the job's partner, as the server numbers them
     broker: int | None = None  # the socket on which a newly confined process reports to its supervisor
     timed: bool = False  # its score depends on speed, so it needs a core to itself
@@ -69,5 +70,5 @@ class Outcome:
     error: str | None = None
     timed_out: bool = False
     output: str = ""  # the end of stdout and stderr
-    starved: bool = False  # it spent much of its time waiting for a core
+    starved: bool = False  # other programs took much of its time on a core
     denied: str = ""  # a sentence on what confinement denied, if anything. An error already ends with it

@@ -1,11 +1,16 @@
-"""Time limits that do not depend on how busy the machine is."""
+"""Time limits that do not depend on how busy the machine is, and noticing when a timing did."""
 
+import os
+import resource
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 _NANOSECOND = 1e-9
+_TOLERATED_SHARE = 0.05  # of a timed job's time, lost to other programs
+_TOLERATED_SECONDS = 0.02  # two ticks of the kernel's count of idle time
+_SIBLING_SLOWDOWN = 0.5  # the most of its speed that a hardware thread loses while its sibling is busy
 
 
 class Stopwatch:
@@ -36,6 +41,43 @@ class Stopwatch:
         """Seconds spent waiting for a core, as of the last reading."""
         own = sum(times[1] for times in self._latest.values()) - sum(times[1] for times in self._at_start.values())
         return own + self._excused
+
+
+class CoreWatch:
+    """Tells whether other programs disturbed a job that runs, with this process, on the first CPU of a core."""
+
+    def __init__(self, cpus: Sequence[int]) -> None:
+        self._cpus = cpus
+        self._started = time.monotonic()
+        self._idle_at_start = _idle_seconds(cpus)
+        self._ran_at_start = _own_cpu_seconds()
+
+    def was_disturbed(self, waited: float) -> bool:
+        """Ask once the job's processes have been reaped. `waited` is how long they waited for the CPU."""
+        wall = time.monotonic() - self._started
+        ran = _own_cpu_seconds() - self._ran_at_start
+        idle = [now - before for now, before in zip(_idle_seconds(self._cpus), self._idle_at_start, strict=True)]
+        return is_disturbed(wall, ran, waited, idle)
+
+
+def is_disturbed(wall: float, ran: float, waited: float, idle: Sequence[float]) -> bool:
+    """Judge by a job's seconds, and by the idle seconds of its CPU and then of that CPU's siblings."""
+    # Its processes may have waited for each other, and others may have run while it slept. Neither is a loss.
+    to_its_cpu = min(waited, max(wall - idle[0] - ran, 0))
+    to_siblings = _SIBLING_SLOWDOWN * sum(wall - each for each in idle[1:]) * ran / wall
+    return to_its_cpu + to_siblings > max(_TOLERATED_SHARE * wall, _TOLERATED_SECONDS)
+
+
+def _own_cpu_seconds() -> float:
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
+
+
+def _idle_seconds(cpus: Sequence[int]) -> list[float]:
+    rows = {row[0]: row for row in map(str.split, Path("/proc/stat").read_text().splitlines()) if row}
+    # A container may show its own numbering here. A CPU that it leaves out counts as idle.
+    ticks = [rows.get(f"cpu{cpu}", [])[4:6] for cpu in cpus]  # idle, and idle while waiting for a disk
+    return [sum(map(int, each)) / os.sysconf("SC_CLK_TCK") if each else time.monotonic() for each in ticks]
 
 
 def waited_so_far(pid: int) -> float:

@@ -18,7 +18,7 @@ from eft.machine import is_full
 from eft.sandbox import candidate, descendants, entry, privileges
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Job, Outcome
-from eft.sandbox.stopwatch import Stopwatch, waited_so_far
+from eft.sandbox.stopwatch import CoreWatch, Stopwatch, waited_so_far
 
 if TYPE_CHECKING:
     from eft.sandbox.broker import Broker
@@ -44,6 +44,7 @@ def supervise(job: Job, connection: socket.socket, confine: bool) -> tuple[Outco
 
             broker = Broker(job, poller, cleanup)
             job = replace(job, broker=broker.entrance)
+        core_watch = CoreWatch(job.core) if job.core else None
         output_fd, output_end = os.pipe()
         result_fd, result_end = os.pipe()
         if (pid := os.fork()) == 0:
@@ -57,6 +58,8 @@ def supervise(job: Job, connection: socket.socket, confine: bool) -> tuple[Outco
             broken_limit = watch.until_it_ends(poller, connection, broker)
         finally:
             status = descendants.kill_all(pid)
+        if core_watch:
+            watch.starved = core_watch.was_disturbed(watch.waited)
     if is_full(scratch.parent):
         raise OSError("no room for scratch folders")  # which is no fault of the candidate's, so it must not be scored
     return _outcome(watch, scratch, broken_limit, status), broker.denied if broker else []
@@ -69,8 +72,6 @@ def _run(job: Job, scratch: Path, output_fd: int, result_fd: int) -> NoReturn:
         os.dup2(output_fd, 1)
         os.dup2(output_fd, 2)
         entry.keep_only(job, result_fd, *job.channel)
-        if job.core is not None:
-            os.sched_setaffinity(0, [job.core])
         if job.judge is None:
             entry.enter(job, scratch)
             arguments = [*job.channel, *job.arguments]
@@ -99,6 +100,10 @@ class _Watch:
         self._next_exact_memory = 0.0
         self.starved = False
 
+    @property
+    def waited(self) -> float:
+        return self._stopwatch.waited
+
     def until_it_ends(self, poller: select.poll, connection: socket.socket, broker: "Broker | None") -> str | None:
         """Wait until the job exits, or name the limit that it breaks."""
         exited = os.pidfd_open(self._pid)
@@ -108,7 +113,8 @@ class _Watch:
         while True:
             ready = dict(poller.poll(_POLL_SECONDS * 1000))
             if exited in ready and ready.keys().isdisjoint(self._received):
-                self.starved = self._stopwatch.waited > _STARVED_SHARE * self._stopwatch.read([])
+                seconds = self._stopwatch.read(descendants.walk(os.getpid()) if self._job.core else [])
+                self.starved = self.waited > _STARVED_SHARE * seconds
                 return None
             for descriptor, events in ready.items():
                 if descriptor == connection.fileno():

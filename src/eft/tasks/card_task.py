@@ -36,7 +36,8 @@ def card_task(name: str, card: Card, sources: TaskSources, data: Access, data_fi
         python=interpreter.path if interpreter else None,
         gpu=bool(card.constraint.gpu),
     )
-    scorer = _CardScorer(upstream, card.evaluator.relative_to(card.folder), shown, access, objective)
+    timed = card.organization in _TIMED_BENCHMARKS
+    scorer = _CardScorer(upstream, card.evaluator.relative_to(card.folder), shown, access, objective, timed)
     version = digest(
         digest_folder(card.folder, scoring_files(card.folder)),
         [digest_folder(path.parent, [path]) for path in data_files],
@@ -56,7 +57,7 @@ def card_task(name: str, card: Card, sources: TaskSources, data: Access, data_fi
         version_in_format_1=version,
         evaluate=scorer.evaluate,
         third_party=True,
-        timed=card.organization in _TIMED_BENCHMARKS,
+        timed=timed,
         timeout=card.timeout,
     )
 
@@ -81,18 +82,19 @@ class _CardScorer:
     shown: Sequence[Path]
     access: Access
     objective: Objective
+    timed: bool
 
     async def evaluate(self, code: str, sandbox: Sandbox) -> Evaluation:
-        outcome = await self._call(code, sandbox, alone=False)
-        if outcome.starved and outcome.error is None and timed_out(outcome.value[0]):
-            outcome = await self._call(code, sandbox, alone=True)  # the evaluator's own limit goes by the wall clock
+        outcome = await self._call(code, sandbox, self.timed)
+        if not self.timed and outcome.starved and outcome.error is None and timed_out(outcome.value[0]):
+            outcome = await self._call(code, sandbox, timed=True)  # the evaluator's own limit goes by the wall clock
         return read_evaluation(outcome, self.objective, is_start=code == self.upstream.program)
 
-    async def _call(self, code: str, sandbox: Sandbox, alone: bool) -> Outcome:
+    async def _call(self, code: str, sandbox: Sandbox, timed: bool) -> Outcome:
         program = f"task/program{self.upstream.suffix}"
         files = {ADAPTER: _runner(), program: code}
         arguments = [program, str(self.evaluator), [str(path) for path in self.shown]]
-        outcome = await sandbox.call(files, "run", self.upstream.timeout, arguments, alone=alone, access=self.access)
+        outcome = await sandbox.call(files, "run", self.upstream.timeout, arguments, timed=timed, access=self.access)
         if outcome.error is not None:
             return outcome
         match outcome.value:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -22,7 +23,7 @@ from eft.tasks.scorer import Scorer
 from eft.tasks.starts import StartingPoint, paper_starts
 from eft.tasks.task import SUFFIXES, Task
 from eft.tasks.upstream import Upstream
-from eft.tasks.versioning import scoring_files
+from eft.tasks.versioning import files_to_send, scoring_files
 
 _CATALOG = Path(__file__).resolve().with_name("catalog")
 # Where things are, and the other tasks, are no part of a task's version. The content that it uses is.
@@ -50,7 +51,7 @@ class Family(Settings):
     direction: Literal["maximize", "minimize"]
     timeout: PositiveFloat
     signed: bool = False  # its values may be 0 or negative
-    timed: bool = False  # its score depends on speed, so it runs alone
+    timed: bool = False  # its score depends on speed, so it gets a core to itself
     ships: Annotated[
         tuple[str, ...], one_or_many
     ] = ()  # files and subfolders of this folder that go beside the program
@@ -104,7 +105,9 @@ class Family(Settings):
         access = Access(self._readable_paths(), self._variables(), interpreter.path if interpreter else None)
         shipped = self._shipped_files()
         family = self.model_copy(update={"timeout": start.timeout or self.timeout})
-        scorer = Scorer(family, variant, files, shipped, start.helpers, access)
+        from_user = tuple(name for name, value in self.environment.items() if value is None)
+        for_a_cluster = replace(access, from_user=from_user, judge_reads=self._judge_reads(files))
+        scorer = Scorer(family, variant, files, shipped, start.helpers, for_a_cluster)
 
         rules = (family.model_dump(mode="json", exclude=_NOT_RULES), variant.params, variant.reference)
         own_files = {*scoring_files(self.folder), *shipped}
@@ -168,6 +171,13 @@ class Family(Settings):
                 raise UserError(f"{self.folder / 'task.yaml'}: ships names {name}, outside the folder; use readable")
             files += _files_at(path)
         return files
+
+    def _judge_reads(self, files: Sequence[Path]) -> tuple[Path, ...]:
+        """A verifier's files are not among them: it runs in the command's own process."""
+        if not (self.folder / "judge.py").exists():
+            return ()
+        own = [] if self.is_built_in else files_to_send(self.folder)
+        return (*own, *files, *(self.data.found_near(files) if self.data else ()))
 
     def _readable_paths(self) -> tuple[Path, ...]:
         return tuple(self._existing("readable", name).resolve() for name in self.readable)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from eft.sandbox.job import Access, Outcome
 from eft.tasks.card import CARD, Card
 from eft.tasks.interpreter import find_interpreter
 from eft.tasks.task import SUFFIXES, Evaluation, Task
-from eft.tasks.versioning import scoring_files
+from eft.tasks.versioning import files_to_send, scoring_files
 
 _DEFAULT_TIMEOUT = 300  # OpenEvolve's
 _DEFAULT_STATEMENT = "system_message"  # names OpenEvolve's own
@@ -102,6 +102,7 @@ def third_party_task(folder: Path, sources: TaskSources) -> Task:
     files = list(scoring_files(folder))
     settings = (upstream.timeout, upstream.rewrites, upstream.templates and digest_templates(upstream.templates))
     packages = interpreter.packages if interpreter else None
+    access = Access(python=interpreter.path if interpreter else None, judge_reads=tuple(files_to_send(folder)))
     objective = (sources.metric, sources.direction)
     return Task(
         name=f"{folder.parent.name}_{folder.name}" if folder.name.isdigit() else folder.name,
@@ -114,7 +115,7 @@ def third_party_task(folder: Path, sources: TaskSources) -> Task:
         best_known=None,
         version=digest(upstream.statement, settings, digest_folder(folder, files), packages, objective)[:12],
         version_in_format_1=migration.third_party_version(upstream.statement, upstream.program, files),
-        evaluate=partial(_evaluate, upstream, params, interpreter.path if interpreter else None, sources),
+        evaluate=partial(_evaluate, upstream, params, access, sources),
         third_party=True,
         mode="rewrite" if upstream.rewrites else "diff",
         templates=upstream.templates,
@@ -123,20 +124,15 @@ def third_party_task(folder: Path, sources: TaskSources) -> Task:
 
 
 async def _evaluate(
-    upstream: Upstream,
-    params: Mapping[str, Any],
-    python: Path | None,
-    objective: Objective,
-    code: str,
-    sandbox: Sandbox,
+    upstream: Upstream, params: Mapping[str, Any], access: Access, objective: Objective, code: str, sandbox: Sandbox
 ) -> Evaluation:
     judge = Path(__file__).with_name("upstream_judge.py")
     files = {f"program{upstream.suffix}": code}
-    access = Access(python=python, gpu=sandbox.limits.gpu)  # such a folder does not say whether it needs a GPU
+    access = replace(access, gpu=sandbox.limits.gpu)  # such a folder does not say whether it needs a GPU
     call = partial(sandbox.call, files, "", upstream.timeout, [params], judge, access=access)
     outcome = await call()
     if outcome.starved and timed_out(outcome.value[0]):
-        outcome = await call(alone=True)  # the evaluator's own limit goes by the clock on the wall
+        outcome = await call(timed=True)  # the evaluator's own limit goes by the clock on the wall
     return read_evaluation(outcome, objective, is_start=code == upstream.program)
 
 
