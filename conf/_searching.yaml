@@ -14,4 +14,4 @@ thinking_like: null      # or the mode of this checkpoint, prepared data or eval
 serve: auto              # a model runs in vLLM where there is a GPU, else in this process; or vllm, local
 generation_batch: 16     # prompts at once, in this process
 token_cap: null          # stop before prompts and replies together can pass this many tokens
-dry_run: false           # check the tasks and estimate the tokens
+dry_run: false           # check the tasks and estimate the cost

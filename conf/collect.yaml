@@ -1,5 +1,6 @@
 defaults:
   - _searching
+  - _watching
   - _endpoint
   - _tasks
   - _sandbox
@@ -8,5 +9,5 @@ defaults:
   - model: null
 
 tasks: training          # a suite, or a list of task names and folders; galapagos is hundreds of real tasks
-seeds: 1
+seeds: 1                 # how many, or a list, such as [3,4]
 out: outputs/collect

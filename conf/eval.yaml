@@ -1,5 +1,6 @@
 defaults:
   - _searching
+  - _watching
   - _endpoint
   - _tasks
   - _sandbox
@@ -8,5 +9,5 @@ defaults:
   - model: null
 
 tasks: paper             # a suite (paper, offline), or a list of task names and folders
-seeds: 3                 # our choice; the paper does not say
+seeds: 3                 # our choice; the paper does not say. Or a list, such as [3,4]
 out: outputs/eval

@@ -2,8 +2,16 @@ defaults:
   - _self_
   - model: qwen3.5-9b
 
+task: null               # look at this task only
+
+# A search, running or finished.
+run: null                # its folder. Alone it gives a row for each task, and with task= one for each attempt
+seed: null
+attempt: null            # a number from 1 on, or best
+parts: [prompt, reply, diff, error]  # of the attempt; there is also program
+
+# Or prepared data.
 data: outputs/data/finch
 stage: sft               # or kto
-task: null               # look at this task only
 index: 0
 dropped: false           # true lists the dropped rows instead; a reason lists those dropped for it

@@ -1,16 +1,17 @@
-"""Looks into a prepared folder: one sample as the model will see it, or the rows that were dropped."""
+"""Looks into a search, running or finished, or into a prepared folder: a sample, or the rows that were dropped."""
 
 from itertools import chain, islice
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt, field_validator
 from rich.text import Text
 
 from eft.cli import run_stage
-from eft.config import Model, Settings, UserPath
+from eft.config import Model, Settings, UserPath, one_or_many
 from eft.data.filters import REASONS
 from eft.data.prepared import Prepared
 from eft.errors import UserError
+from eft.search.viewer import Part, show_attempt, show_attempts, show_run
 from eft.terminal import console, printable, say, show_table
 
 
@@ -21,11 +22,38 @@ class Config(Settings):
     task: str | None
     index: NonNegativeInt
     dropped: str | bool
+    run: UserPath | None
+    seed: NonNegativeInt | None
+    attempt: int | Literal["best"] | None
+    parts: Annotated[list[Part], one_or_many, Field(min_length=1)]
+
+    @field_validator("attempt", mode="before")
+    @classmethod
+    def _a_number_or_best(cls, attempt: object) -> object:
+        if attempt not in (None, "best") and not (type(attempt) is int and attempt > 0):
+            raise ValueError("give an attempt's number, from 1 on, or best")
+        return attempt
+
+    def without_effect(self) -> dict[str, str]:
+        if self.run is None:
+            return dict.fromkeys(("seed", "attempt", "parts"), "it needs run=")
+        keys = dict.fromkeys(
+            ("data", "model", "stage", "index", "dropped"), "it is for prepared data, and not for run="
+        )
+        return keys if self.attempt else keys | {"parts": "it needs attempt="}
 
 
 def main(config: Config) -> None:
-    data = Prepared.open(config.data)
-    show_dropped(data, config) if config.dropped else show_sample(data, config)
+    if config.run and config.attempt:
+        show_attempt(config.run, config.task, config.seed, config.attempt, config.parts)
+    elif config.run and (config.task or config.seed is not None):
+        show_attempts(config.run, config.task, config.seed)
+    elif config.run:
+        show_run(config.run)
+    elif config.dropped:
+        show_dropped(Prepared.open(config.data), config)
+    else:
+        show_sample(Prepared.open(config.data), config)
 
 
 def show_dropped(data: Prepared, config: Config) -> None:

@@ -34,6 +34,17 @@ _OFFLINE_BEFORE = """
     affine_transform_2d convolve2d_full_fill polynomial_real psd_cone_projection fft_convolution
     circle_packing_26 erdos_min_overlap first_autocorr_ineq hadamard_29 prism second_autocorr_ineq
 """.split()
+# What `eft prepare` did before it had these settings.
+_PREPARE_BEFORE = {
+    "kto_negatives": ["reg"],
+    "min_quality": 0.0,
+    "credit_repairs": False,
+    "reasoning": "keep",
+    "rename_variables": False,
+    "conversations": False,
+    "conversation_tokens": 16384,
+    "hold_out": [],
+}
 
 
 def recorded_settings(manifest: Mapping[str, Any]) -> dict[str, Any]:
@@ -55,6 +66,8 @@ def _with_later_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
         settings["search"] = {"turns": 1, **settings["search"]}
     if "sandbox" in settings:
         settings["sandbox"] = {"readable": [], "environment": [], "gpu": False, **settings["sandbox"]}
+    if "sft_labels" in settings:
+        settings = _PREPARE_BEFORE | settings
     return settings
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
@@ -21,6 +21,7 @@ FORMAT = 2
 MANIFEST = "run.json"
 LOCK = ".lock"
 _STAGING = ".eft-staging"
+_BLOCK = 1 << 16  # bytes
 _PACKAGES = ("eft", "torch", "transformers", "trl", "accelerate", "deepspeed", "datasets", "openevolve")
 
 
@@ -99,7 +100,7 @@ def open_run(folder: Path, identity: Identity) -> Iterator[Run]:
         previous = _own_manifest(folder, identity)
         manifest = {"format": FORMAT, "stage": identity.stage, "config": identity.settings, "inputs": identity.inputs}
         if previous and ((previous["format"] == 1 and identity.inputs_in_format_1) or predates_start(previous)):
-            manifest = previous  # work that began under earlier rules goes on under them
+            manifest = identity.with_our_extent(previous)  # work that began under earlier rules goes on under them
         packages = {name: version(name) for name in _PACKAGES}
         yield Run(folder, manifest | {"packages": packages}, previous)
     finally:
@@ -113,7 +114,7 @@ def is_finished(folder: Path, identity: Identity) -> bool:
 
 
 def _own_manifest(folder: Path, identity: Identity) -> dict[str, Any] | None:
-    """The folder's manifest, or None if the folder is free."""
+    """The folder's manifest, or None if the folder is free. A run that is to grow counts as unfinished."""
     manifest = read_manifest(folder)
     if manifest is None:
         if folder.exists() and _visible(folder):
@@ -125,7 +126,7 @@ def _own_manifest(folder: Path, identity: Identity) -> dict[str, Any] | None:
         raise _made_otherwise(folder, "settings", changes)
     if changes := identity.changed_inputs(manifest["inputs"], in_format_1=manifest["format"] == 1):
         raise _made_otherwise(folder, "inputs", changes)
-    return manifest
+    return manifest | {"finished": False} if identity.has_another_extent(manifest) else manifest
 
 
 def _made_otherwise(folder: Path, what: str, changes: list[str]) -> UserError:
@@ -198,18 +199,55 @@ def append_line(path: Path, line: str) -> None:
 
 def recover_lines(path: Path) -> list[Any]:
     """The JSON lines that `append_line` finished. A last line cut off by a kill is removed from the file."""
-    if not path.exists():
-        return []
-    *lines, torn = path.read_bytes().split(b"\n")
-    if torn:
-        os.truncate(path, path.stat().st_size - len(torn))
+    drop_torn_line(path)
     rows = []
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(whole_lines(path), 1):
         try:
             rows.append(json.loads(line))
         except ValueError as error:
             raise UserError(f"{path}, line {number} is damaged: {error}") from None
     return rows
+
+
+def whole_lines(path: Path) -> Iterator[bytes]:
+    """The lines that `append_line` has finished, one at a time. The file may be missing, or still being written."""
+    if path.exists():
+        with path.open("rb", buffering=_BLOCK) as file:
+            yield from takewhile(lambda line: line.endswith(b"\n"), file)
+
+
+def last_whole_line(path: Path) -> bytes | None:
+    """The last of `whole_lines`, without reading the others."""
+    if not path.exists():
+        return None
+    with path.open("rb") as file:
+        end = _start_of_line(file, path.stat().st_size)
+        if not end:
+            return None
+        file.seek(_start_of_line(file, end - 1))
+        return file.readline()
+
+
+def drop_torn_line(path: Path) -> None:
+    """Remove a last line that a kill cut off."""
+    if path.exists():
+        size = path.stat().st_size
+        with path.open("rb") as file:
+            end = _start_of_line(file, size)
+        if end < size:
+            os.truncate(path, end)
+
+
+def _start_of_line(file: BinaryIO, offset: int) -> int:
+    """The offset just after the last newline before `offset`, or 0 if there is none."""
+    while offset > 0:
+        start = max(offset - _BLOCK, 0)
+        file.seek(start)
+        newline = file.read(offset - start).rfind(b"\n")
+        if newline >= 0:
+            return start + newline + 1
+        offset = start
+    return 0
 
 
 def keep_lines(path: Path, count: int) -> None:

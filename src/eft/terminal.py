@@ -1,21 +1,39 @@
 """Terminal output. Markup is off, so text from users and models stays text."""
 
+import math
 import os
 import re
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from itertools import count
 from time import monotonic
 from typing import Protocol
 
 from rich import box
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.console import Console, Group, JustifyMethod, RenderableType
+from rich.live import Live
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 from rich.table import Table
+from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 _FIRST_LINE_SECONDS = 5
 _LOG_EVERY_SECONDS = 30
+_LOG_TABLE_AT_LEAST_EVERY_SECONDS = 1800
+_LINES_BESIDE_ROWS = (
+    6  # on a terminal: the bar, its note, the heading and its rule, the count of hidden rows, the cursor
+)
+_SECONDS_A_PAGE = 8
 _UNWRAPPED = 10_000  # columns; a table sent to a file keeps each row on one line
 
 
@@ -42,50 +60,104 @@ def warn(message: str) -> None:
     console(stderr=True).print(printable(message), soft_wrap=True)
 
 
-def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for index, name in enumerate(columns):
-        numeric = all(re.match(r"[-+\d]|$", str(row[index])) for row in rows)
-        table.add_column(printable(name), justify="right" if numeric else "left", overflow="fold")
-    for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    out = console()
+def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]], stderr: bool = False) -> None:
+    out = console(stderr)
     if not out.is_terminal:
         out.width = _UNWRAPPED
-    out.print(table)
+    out.print(_table(columns, rows))
+
+
+def _table(columns: Sequence[str], rows: Sequence[Sequence[object]], one_line_each: bool = False) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=one_line_each)
+    for index, name in enumerate(columns):
+        numeric = all(re.match(r"[-+\d]|$", str(row[index])) for row in rows)
+        justify: JustifyMethod = "right" if numeric else "left"
+        table.add_column(printable(name), justify=justify, overflow="fold", no_wrap=one_line_each and numeric)
+    for row in rows:
+        table.add_row(
+            *(
+                Text(printable(str(cell)), no_wrap=one_line_each, overflow="ellipsis" if one_line_each else "fold")
+                for cell in row
+            )
+        )
+    return table
 
 
 class Advance(Protocol):
     def __call__(self, steps: int = 1, note: str = "") -> None: ...
 
 
+@dataclass(frozen=True)
+class Details:
+    """What is shown beside a progress bar: a line, and a table."""
+
+    note: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
 @contextmanager
-def progress(title: str, total: int, done: int = 0) -> Iterator[Advance]:
-    """A progress bar on a terminal. A log file gets a line every half minute, however long one step takes."""
+def progress(title: str, total: int, done: int = 0, details: Callable[[], Details] | None = None) -> Iterator[Advance]:
+    """A progress bar on a terminal. A log file gets a line every half minute, however long one step takes.
+
+    `details` is called from another thread, whenever there is something to draw.
+    """
     out = console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn(), TimeElapsedColumn())
+    columns = [TextColumn("{task.description}"), BarColumn(), TaskProgressColumn()]
+    if details is None:  # else they have the time left, from more than the last half minute
+        columns.append(TimeRemainingColumn())
     note_column = TextColumn("{task.fields[note]}", markup=False)
+    bar = Progress(*columns, MofNCompleteColumn(), TimeElapsedColumn(), note_column, console=out)
+    task = bar.add_task(title, total=total, completed=done, note="")
+    with _drawing(bar, details) if out.is_terminal else _logging(bar, details):
+        yield lambda steps=1, note="": bar.update(task, advance=steps, note=printable(note))
+
+
+def _drawing(bar: Progress, details: Callable[[], Details] | None) -> AbstractContextManager[object]:
+    if details is None:
+        return bar
+    turns = count()
+
+    def picture() -> RenderableType:
+        """The bar and as many rows as fit. A longer table is shown a page at a time."""
+        now = details()
+        room = max(bar.console.height - _LINES_BESIDE_ROWS, 1)
+        pages = math.ceil(len(now.rows) / room)
+        page = next(turns) // _SECONDS_A_PAGE % pages
+        table = _table(now.columns, now.rows[page * room : (page + 1) * room], one_line_each=True)
+        return Group(bar, printable(now.note), table, f"page {page + 1} of {pages}" if pages > 1 else "")
+
+    return Live(console=bar.console, get_renderable=picture, refresh_per_second=1, transient=True)
+
+
+@contextmanager
+def _logging(bar: Progress, details: Callable[[], Details] | None) -> Iterator[None]:
+    """Write lines in place of a bar. A table may be hundreds of lines, so it comes ever more rarely."""
+    (task,) = bar.tasks
     started = monotonic()
     ended = threading.Event()
-    with Progress(*columns, note_column, console=out, disable=not out.is_terminal) as bar:
-        task = bar.add_task(title, total=total, completed=done, note="")
 
-        def line() -> None:
-            (state,) = bar.tasks
-            text = f"{title} {state.completed:.0f}/{total} after {monotonic() - started:.0f} s {state.fields['note']}"
-            out.print(text.strip(), soft_wrap=True)
+    def log(with_table: bool) -> None:
+        now = details() if details else None
+        note = now.note if now else task.fields["note"]
+        warn(f"{task.description} {task.completed:.0f}/{task.total} after {monotonic() - started:.0f} s {note}".strip())
+        if now and with_table:
+            show_table(now.columns, now.rows, stderr=True)
 
-        def keep_logging() -> None:
-            pause = _FIRST_LINE_SECONDS
-            while not ended.wait(pause):
-                line()
-                pause = _LOG_EVERY_SECONDS
+    def keep_logging() -> None:
+        pause = _FIRST_LINE_SECONDS
+        table_due = 0.0
+        while not ended.wait(pause):
+            elapsed = monotonic() - started
+            log(with_table=elapsed >= table_due)
+            if elapsed >= table_due:
+                table_due = elapsed + min(elapsed, _LOG_TABLE_AT_LEAST_EVERY_SECONDS)
+            pause = _LOG_EVERY_SECONDS
 
-        if not out.is_terminal:
-            threading.Thread(target=keep_logging, daemon=True).start()
-        try:
-            yield lambda steps=1, note="": bar.update(task, advance=steps, note=printable(note))
-        finally:
-            ended.set()
-    if not out.is_terminal and monotonic() - started > _FIRST_LINE_SECONDS:
-        line()
+    threading.Thread(target=keep_logging, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
+    if monotonic() - started > _FIRST_LINE_SECONDS:
+        log(with_table=True)

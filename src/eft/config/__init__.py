@@ -4,7 +4,7 @@ from eft.config.base import Lora, Model, ModelSource, Objective, Settings, TaskS
 from eft.config.endpoint import Endpoint
 from eft.config.rl import TestTimeRL
 from eft.config.sandbox import Limits
-from eft.config.search import PolicyConfig, PuctSettings, SearchConfig, SearchSettings
+from eft.config.search import MutatorConfig, PolicyConfig, PuctSettings, SearchConfig, SearchSettings
 from eft.config.training import TRAINER_KEYS, TrainingConfig
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Lora",
     "Model",
     "ModelSource",
+    "MutatorConfig",
     "Objective",
     "PolicyConfig",
     "PuctSettings",

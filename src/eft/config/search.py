@@ -1,13 +1,16 @@
 """The settings of the stages that search."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    TypeAdapter,
     field_serializer,
     model_validator,
 )
@@ -15,6 +18,24 @@ from pydantic import (
 from eft.config.base import Model, ModelSource, Settings, TaskSources, UserPath, one_or_many
 from eft.config.endpoint import Endpoint
 from eft.config.sandbox import Limits
+
+
+def seed_numbers(seeds: int | Sequence[int]) -> Sequence[int]:
+    """The seeds that `seeds=` stands for: so many from 0 on, or those listed."""
+    return range(seeds) if isinstance(seeds, int) else seeds
+
+
+def _count_or_list(seeds: object) -> int | tuple[int, ...]:
+    """One spelling for each set of seeds, so that seeds=[1,0] is the same work as seeds=2."""
+    try:
+        if not isinstance(seeds, list | tuple):
+            return TypeAdapter(PositiveInt).validate_python(seeds)
+        listed = sorted(TypeAdapter(list[NonNegativeInt]).validate_python(seeds))
+    except ValueError:
+        raise ValueError("give a number of seeds, such as 3, or list them, such as [0] or [3,4]") from None
+    if not listed or len(set(listed)) < len(listed):
+        raise ValueError("list at least one seed, and none twice")
+    return len(listed) if listed[-1] == len(listed) - 1 else tuple(listed)
 
 
 class PuctSettings(Settings):
@@ -77,12 +98,9 @@ class SearchSettings(Settings):
         return keys
 
 
-class SearchConfig(TaskSources):
-    """What `eft collect` and `eft eval` have in common."""
+class MutatorConfig(TaskSources):
+    """Who writes the children, how its replies are drawn, and where the children run."""
 
-    tasks: Annotated[list[str], one_or_many, Field(min_length=1)]
-    seeds: PositiveInt
-    iterations: PositiveInt
     out: UserPath
     model: ModelSource
     endpoint: Endpoint
@@ -96,7 +114,6 @@ class SearchConfig(TaskSources):
     token_cap: PositiveInt | None
     dry_run: bool
     generation_batch: PositiveInt
-    search: SearchSettings
     sandbox: Limits
 
     @property
@@ -119,6 +136,29 @@ class SearchConfig(TaskSources):
         }
         if not self.endpoint.url:
             keys["endpoint.request"] = "it needs endpoint.url"
+        return keys
+
+
+class SearchConfig(MutatorConfig):
+    """What `eft collect` and `eft eval` have in common."""
+
+    tasks: Annotated[list[str], one_or_many, Field(min_length=1)]
+    seeds: Annotated[int | tuple[int, ...], BeforeValidator(_count_or_list)]
+    iterations: PositiveInt
+    search: SearchSettings
+    wandb: bool | None = None
+    tokens_per_second: PositiveFloat = 2500
+
+    @property
+    def seed_numbers(self) -> Sequence[int]:
+        return seed_numbers(self.seeds)
+
+    def without_effect(self) -> dict[str, str]:
+        keys = super().without_effect()
+        if not self.dry_run:
+            keys["tokens_per_second"] = "it is for dry_run=true"
+        elif self.scripted or not self.has_mutator:
+            keys["tokens_per_second"] = "the scripted mutator writes no tokens"
         return keys | self.search.without_effect()
 
 
@@ -138,4 +178,5 @@ class PolicyConfig(SearchConfig):
 
     def without_effect(self) -> dict[str, str]:
         for_agents = {} if self.agent else dict.fromkeys(("agent_timeout", "agents_at_once"), "it needs agent=")
-        return super().without_effect() | for_agents
+        for_others = dict.fromkeys(("wandb", "tokens_per_second"), "it is for `eft eval` and `eft collect`")
+        return super().without_effect() | for_agents | for_others

@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 from functools import partial
 
-from eft.config import SearchConfig
+from eft.config import MutatorConfig
 from eft.errors import UserError
 from eft.llm.mutator import Mutator, Request, Sampling
 from eft.records import Reply, Transition, prompt_text
@@ -21,15 +21,22 @@ def prompt_bound(prompt: Request | Transition) -> int:
     return len(text.encode(errors="replace")) + _CHAT_TEMPLATE_TOKENS * (1 + len(prompt.history))
 
 
+def tokens_to_charge(reply: Reply, prompt: int, max_new_tokens: int) -> int:
+    """A reply's tokens, or the worst case where the server does not count them. `prompt` is the prompt's bound."""
+    if reply.prompt_tokens is None or reply.completion_tokens is None:
+        return prompt + max_new_tokens
+    return reply.prompt_tokens + reply.completion_tokens
+
+
 class Capped:
     """Sends a request only while the worst case of all those in flight stays within the cap, if there is one."""
 
-    def __init__(self, mutator: Mutator, config: SearchConfig) -> None:
+    def __init__(self, mutator: Mutator, config: MutatorConfig, spent: int = 0) -> None:
         self._mutator = mutator
         self._cap = config.token_cap or math.inf
         self._max_new_tokens = config.max_new_tokens
         self._wasted = config.out / _WASTED
-        self._spent = sum(recover_lines(self._wasted))
+        self._spent = spent + sum(recover_lines(self._wasted))
         self._reserved = 0
         self._changed = asyncio.Condition()
 
@@ -38,11 +45,7 @@ class Capped:
         return self._mutator.sampling
 
     def charge(self, reply: Reply, prompt: int) -> None:
-        """Count a reply's tokens, or the worst case where the server does not. `prompt` is the prompt's bound."""
-        if reply.prompt_tokens is None or reply.completion_tokens is None:
-            self._spent += prompt + self._max_new_tokens
-        else:
-            self._spent += reply.prompt_tokens + reply.completion_tokens
+        self._spent += tokens_to_charge(reply, prompt, self._max_new_tokens)
 
     async def reply(self, request: Request) -> Reply:
         prompt = prompt_bound(request)

@@ -26,7 +26,7 @@ async def run_benchmark(
     No hidden episode is played until every agent has ended, so there is nothing yet for one to find.
     """
     async with Sandbox(config.sandbox) as sandbox:
-        seeds = range(config.seeds)
+        seeds = config.seed_numbers
         ledgers = [Ledger(task, seed, config.out, config.budget, sandbox) for task in tasks for seed in seeds]
         loops: list[PolicyLoop] = []
         sampling = None

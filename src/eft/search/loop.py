@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, takewhile
+from typing import NoReturn
 
 from eft.config import SearchConfig
 from eft.errors import UserError
@@ -13,28 +14,43 @@ from eft.llm.mutator import Mutator
 from eft.llm.token_cap import Capped, prompt_bound
 from eft.prompts import normalise
 from eft.records import Reply, Transition
+from eft.sandbox import position
 from eft.sandbox.client import Sandbox
 from eft.search.attempt import Attempts, Proposal
 from eft.search.journal import Journal
 from eft.search.measurement import Measurer
 from eft.search.population import Population
+from eft.search.progress import STATE, SearchState, read_state, save_state
+from eft.search.stored_programs import ProgramStore
 from eft.search.tally import Tally
 from eft.tasks.task import Evaluation, Task
 
 OnAttempt = Callable[[Transition], None]
 
+_SAVE_EVERY_SECONDS = 2
+
 
 class SearchLoop:
     """Proposes attempts, gets their replies and scores, and journals them. A journal that exists is replayed first."""
 
-    def __init__(self, task: Task, seed: int, initial: Evaluation, config: SearchConfig, sandbox: Sandbox) -> None:
+    def __init__(
+        self,
+        task: Task,
+        seed: int,
+        initial: Evaluation,
+        config: SearchConfig,
+        sandbox: Sandbox,
+        store: ProgramStore | None = None,
+    ) -> None:
         self.task = task
         self.config = config
         self.measurer = Measurer(task, initial, sandbox)
         self.at_once = config.search.in_flight
         self._attempts = Attempts(task, config.search, seed)
-        self.journal = Journal(config.out / self._attempts.run)
-        self._population = Population(task, initial, config.search, seed, self._attempts)
+        self.folder = config.out / self._attempts.run
+        self.journal = Journal(self.folder)
+        self.state = read_state(self.folder)
+        self._population = Population(task, initial, config.search, seed, self._attempts, store)
         self.tally = Tally(task, seed, initial, config.max_new_tokens)
 
     def continues(self, iteration: int) -> bool:
@@ -47,6 +63,20 @@ class SearchLoop:
     async def evaluate(self, proposal: Proposal, reply: Reply, child: str) -> Evaluation:
         return await self.measurer.child(child, proposal.parent.code, proposal.parent_evaluation)
 
+    async def conclude(self) -> None:
+        """What is left to do after the last attempt."""
+
+    def save_state(self) -> None:
+        """Let others see the latest attempts. A replay has nothing to show until it is past those saved before."""
+        if self.tally.attempts > (self.state.result.attempts if self.state else 0):
+            self.state = save_state(self.folder, self.tally)
+
+    def discard(self) -> None:
+        """Remove all that the search has written."""
+        (self.folder / STATE).unlink(missing_ok=True)
+        self.tally.best_file(self.folder).unlink(missing_ok=True)
+        self.journal.discard()
+
     async def run(self, mutator: Mutator, on_attempt: OnAttempt) -> None:
         """Keep `at_once` attempts in flight, and file the results in order.
 
@@ -57,7 +87,7 @@ class SearchLoop:
         async def commit_until(left: int) -> None:
             while len(in_flight) > left:
                 proposal, attempt = in_flight.popleft()
-                self._commit(proposal, await attempt)
+                self.commit(proposal, await attempt)
                 on_attempt(attempt.result())
 
         async with asyncio.TaskGroup() as group:
@@ -69,19 +99,23 @@ class SearchLoop:
         self.journal.close()
 
     async def _attempt(self, proposal: Proposal, mutator: Mutator) -> Transition:
-        if done := self.journal.done.pop(proposal.iteration, None):
+        position.enter(self._attempts.run, proposal.iteration)
+        if proposal.iteration <= self.journal.replayed:
+            done = self.journal.replay(proposal.iteration)
             if (done.system, done.history, done.user) != (proposal.system, proposal.history, proposal.user):
                 raise UserError(
                     f"{self.journal.path}, line {proposal.iteration} does not replay: the task or the prompts "
                     "have changed; choose another out="
                 )
+            if proposal.iteration > self.journal.in_format_1:
+                self.measurer.remember(done)
             return done
         reply = await self._reply(proposal, mutator)
         return await self._attempts.transition(proposal, reply, partial(self.evaluate, proposal, reply))
 
     async def _reply(self, proposal: Proposal, mutator: Mutator) -> Reply:
-        if proposal.iteration in self.journal.replies:
-            return self.journal.replies.pop(proposal.iteration)
+        if saved := self.journal.take_reply(proposal.iteration):
+            return saved
         request = proposal.request(self._attempts.seed(proposal.iteration))
         reply = normalise(await mutator.reply(request))
         if mutator.sampling:
@@ -89,34 +123,62 @@ class SearchLoop:
         self.journal.save_reply(proposal.iteration, reply, prompt_bound(request))
         return reply
 
-    def _commit(self, proposal: Proposal, transition: Transition) -> None:
+    def commit(self, proposal: Proposal, transition: Transition) -> None:
+        """File an attempt whose turn has come."""
         if proposal.iteration > self.journal.replayed:
             self.journal.save(transition)
         # In format 1 a failure scored 0 on any scale, and its prompts replay only if it still does.
         self._population.failures_rank_last = proposal.iteration > self.journal.in_format_1
         self._population.add(proposal, transition)
         self.tally.add(transition)
+        if proposal.iteration == self.journal.replayed:
+            self.tally.restart_clock()
 
 
-async def run_loops(loops: Sequence[SearchLoop], mutator: Mutator, config: SearchConfig, on_attempt: OnAttempt) -> None:
-    """Run all the searches at once, and together within the cap on tokens."""
-    capped = Capped(mutator, config)
+async def run_loops(
+    loops: Sequence[SearchLoop],
+    mutator: Mutator,
+    config: SearchConfig,
+    on_attempt: OnAttempt,
+    finished: Sequence[SearchState] = (),
+) -> None:
+    """Run all the searches at once, and together within the cap on tokens. Those `finished` earlier count too."""
+    capped = Capped(mutator, config, spent=sum(state.charged_tokens for state in finished))
+    if config.token_cap:  # it takes a pass through the journals
+        for loop in loops:
+            for reply, bound in loop.journal.paid():
+                capped.charge(reply, bound)
+    unanswered: list[SearchLoop] = []
+
+    async def run(loop: SearchLoop) -> None:
+        await loop.run(capped, on_attempt)
+        if loop.tally.attempts and loop.tally.refused == loop.tally.attempts:
+            unanswered.append(loop)
+        else:
+            await loop.conclude()
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            running = [group.create_task(run(loop)) for loop in loops]
+            while running:
+                running = list((await asyncio.wait(running, timeout=_SAVE_EVERY_SECONDS))[1])
+                for loop in loops:
+                    loop.save_state()
+    finally:
+        for loop in loops:
+            loop.save_state()
+    if unanswered and not finished and all(loop.tally.refused == loop.tally.attempts for loop in loops):
+        _stop_unanswered(loops)
+    for loop in unanswered:
+        await loop.conclude()
+
+
+def _stop_unanswered(loops: Sequence[SearchLoop]) -> NoReturn:
+    """The server refused every prompt. That is a wrong set-up and no result, so the refusals are not kept."""
     for loop in loops:
-        for reply, bound in loop.journal.paid:
-            capped.charge(reply, bound)
-    async with asyncio.TaskGroup() as group:
-        for loop in loops:
-            group.create_task(loop.run(capped, on_attempt))
-    _stop_if_nothing_was_answered(loops)
-
-
-def _stop_if_nothing_was_answered(loops: Sequence[SearchLoop]) -> None:
-    """Stop if the server refused every prompt. That is a wrong set-up and no result, so the refusals are not kept."""
-    refusals = [refusal for loop in loops for refusal in loop.tally.refusals]
-    if refusals and len(refusals) == sum(loop.tally.attempts for loop in loops):
-        for loop in loops:
-            loop.journal.discard()
-        raise UserError(
-            f"no prompt was answered, not even the first prompt ({refusals[0]}); if the context is too short, "
-            "give the model a longer one or try search=short"
-        )
+        loop.discard()
+    refusal = next(loop.tally.first_refusal for loop in loops if loop.tally.refused)
+    raise UserError(
+        f"no prompt was answered, not even the first prompt ({refusal}); if the context is too short, "
+        "give the model a longer one or try search=short"
+    )

@@ -9,9 +9,11 @@ from openevolve.database import Program
 
 from eft.config import SearchSettings
 from eft.conversation import Conversation
+from eft.identity import digest_text
 from eft.records import Transition, failure_score
 from eft.search.attempt import Attempts, Proposal
 from eft.search.parents import load_chooser
+from eft.search.stored_programs import ProgramStore
 from eft.search.turns import Thread
 from eft.tasks.task import Evaluation, Task
 
@@ -19,18 +21,25 @@ INITIAL_ID = "0"
 
 
 class Population:
-    """Stands between the loop and a chooser."""
+    """Stands between the loop and a chooser. With a `store`, the programs' text is kept there and not in memory."""
 
     def __init__(
-        self, task: Task, initial: Evaluation, settings: SearchSettings, seed: int, attempts: Attempts
+        self,
+        task: Task,
+        initial: Evaluation,
+        settings: SearchSettings,
+        seed: int,
+        attempts: Attempts,
+        store: ProgramStore | None = None,
     ) -> None:
         self.failures_rank_last = True
         self._language = task.language
         self._attempts = attempts
         self._settings = settings
+        self._store = store
         self._threads: dict[int, Thread] = {}  # by the attempt that is to be their next turn
-        self._first_ids: dict[str, str] = {}  # by code, since a chooser may give its copies other ids
-        self._score_ranges: dict[str, tuple[float, float] | None] = {}  # by code
+        self._first_ids: dict[int, str] = {}  # by the code's hash, since a chooser may give its copies other ids
+        self._score_ranges: dict[int, tuple[float, float] | None] = {}  # likewise
         self._failures: list[Program] = []
         self._lowest = math.inf  # of the working programs' scores
         start = self._with_evaluation(Program(id=INITIAL_ID, code=task.program, language=task.language), initial)
@@ -41,14 +50,17 @@ class Population:
         thread = self._threads.get(iteration)
         if thread and (turn := thread.next_turn(notes, self._settings.turns)):
             parent = thread.program
-            proposal = self._attempts.propose_turn(iteration, parent, self._first_ids[parent.code], turn, thread.id)
+            proposal = self._attempts.propose_turn(iteration, parent, self._first_id(parent), turn, thread.id)
         else:
             self._threads.pop(iteration, None)
             choice = self._chooser.choose(iteration)
             parent = choice.parent
             feedback = {**json.loads(parent.artifacts_json or "{}"), **notes}
-            proposal = self._attempts.propose(iteration, choice, self._first_ids[parent.code], feedback)
-        return replace(proposal, parent_range=self._score_ranges[parent.code])
+            proposal = self._attempts.propose(iteration, choice, self._first_id(parent), feedback)
+        return replace(proposal, parent_range=self._score_ranges[digest_text(parent.code)])
+
+    def _first_id(self, program: Program) -> str:
+        return self._first_ids[digest_text(program.code)]
 
     def add(self, proposal: Proposal, transition: Transition) -> None:
         """Tell the chooser how an attempt ended."""
@@ -90,8 +102,11 @@ class Population:
     def _with_evaluation(self, program: Program, evaluation: Evaluation) -> Program:
         program.metrics = dict(evaluation.metrics)
         program.artifacts_json = json.dumps(evaluation.feedback)  # OpenEvolve's field for it
-        self._first_ids.setdefault(program.code, program.id)
-        self._score_ranges[program.code] = evaluation.score_range
+        key = digest_text(program.code)
+        self._first_ids.setdefault(key, program.id)
+        self._score_ranges[key] = evaluation.score_range
+        if self._store:
+            program = self._store.keep(program)
         if evaluation.error is None:
             self._lowest = min(self._lowest, evaluation.score)
         else:

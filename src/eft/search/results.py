@@ -65,6 +65,7 @@ class SearchResult:
 
     # From a search whose children a mutator wrote.
     outcomes: AttemptCounts | None = None
+    failures: dict[str, int] = field(default_factory=dict)  # the invalid attempts by reason; older results have none
     refused: int = 0  # the invalid attempts whose prompt the model never got to answer
     out_of_context: int = 0  # those whose reply the context cut off before max_new_tokens
     prompt_tokens: int = 0
@@ -94,11 +95,11 @@ class ResultsFile:
     terms: dict[str, Any] | None = None  # format 1 has none
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
+    def read(cls, folder: Path, name: str = RESULTS) -> Self:
         try:
-            return TypeAdapter(cls).validate_python(read_json(folder / RESULTS))
+            return TypeAdapter(cls).validate_python(read_json(folder / name))
         except ValidationError as error:
-            raise UserError(f"{folder / RESULTS} is damaged: {first_problem(error)}") from None
+            raise UserError(f"{folder / name} is damaged: {first_problem(error)}") from None
 
-    def write(self, folder: Path) -> None:
-        write_json(folder / RESULTS, {"format": FORMAT, **TypeAdapter(ResultsFile).dump_python(self, mode="json")})
+    def write(self, folder: Path, name: str = RESULTS) -> None:
+        write_json(folder / name, {"format": FORMAT, **TypeAdapter(ResultsFile).dump_python(self, mode="json")})

@@ -13,12 +13,14 @@ from eft.errors import UserError
 from eft.identity import Identity
 from eft.llm.mutator import Mutator, Sampling
 from eft.models.checkpoints import ModelDescription, hash_in_format_1
-from eft.records import Transition
-from eft.runs import open_run, read_json, write_json
+from eft.runs import is_finished, open_run, read_json, write_json
 from eft.sandbox.client import Sandbox
 from eft.search.event_loop import run_to_the_end
+from eft.search.growth import GROWING_STAGES, refuse_to_leave_work_out
+from eft.search.journal import begun_searches
 from eft.search.measurement import measure_start
 from eft.search.per_task import describe_chooser, describe_templates
+from eft.search.progress import OUTLINE
 from eft.search.results import ResultsFile, SearchResult
 from eft.search.terms import resolve_terms
 from eft.tasks.task import Evaluation, Task
@@ -51,7 +53,26 @@ class SearchPlan:
         if self.model:
             inputs["model"] = self.model.weights_hash
         identity = Identity.of(self.stage, self.config, inputs, self._inputs_in_format_1)
-        return replace(identity, ignored=identity.ignored + self.unsettled)
+        return replace(identity, ignored=identity.ignored + self.unsettled, grows=self.stage in GROWING_STAGES)
+
+    def is_finished(self) -> bool:
+        """Whether the output folder holds all of this work. It is refused if it holds any other."""
+        if is_finished(self.config.out, self.identity):
+            return True
+        self._refuse_to_shrink()
+        return False
+
+    def _refuse_to_shrink(self) -> None:
+        if self.stage in GROWING_STAGES:
+            assert isinstance(self.config, SearchConfig)
+            refuse_to_leave_work_out(self.config, self.tasks)
+
+    def write_outline(self, tasks: Sequence[Task]) -> None:
+        """Say who searches what, for those who watch the run."""
+        assert self.model is not None
+        described = {task.name: task.describe() for task in tasks}
+        terms = resolve_terms(self.config, self.tasks, None)
+        ResultsFile(self.model, described, [], terms).write(self.config.out, OUTLINE)
 
     def _inputs_in_format_1(self) -> dict[str, Any]:
         inputs: dict[str, Any] = {"tasks": {task.name: task.version_in_format_1 for task in self.tasks}}
@@ -67,11 +88,17 @@ class SearchPlan:
         logging.getLogger("openevolve").setLevel(logging.ERROR)
         out = self.config.out
         with open_run(out, self.identity) as run:
+
+            def start() -> None:
+                self.write_outline(self.tasks)
+                run.start()
+
             if not run.finished:
+                self._refuse_to_shrink()
                 try:
-                    found, sampling = run_to_the_end(work(run.start))
+                    found, sampling = run_to_the_end(work(start))
                 except BaseExceptionGroup as group:
-                    raise _first(group) from None
+                    raise first_error(group) from None
                 finally:
                     run.abandon_if_empty()
                 model = replace(self.model, answered_by=sampling.answered_by) if sampling else self.model
@@ -86,38 +113,17 @@ async def search_all(plan: SearchPlan, open_mutator: OpenMutator, start: Start) 
     config = plan.config
     assert isinstance(config, SearchConfig)
     sandbox = Sandbox(config.sandbox)
-    from eft.search.loop import SearchLoop, run_loops  # OpenEvolve takes as long to import as the sandbox to start
+    from eft.search.task_search import search_tasks  # OpenEvolve takes as long to import as the sandbox to start
 
-    async with sandbox:
-        async with open_mutator(config, sandbox) as mutator:
-            initial = await initial_evaluations(config.out, plan.tasks, sandbox, start, plan.optional)
-            for name, evaluation in initial.items():
-                if evaluation.error is not None:
-                    warn(f"Left out {name}, whose starting program is invalid here: {evaluation.error}")
-            tasks = [task for task in plan.tasks if initial[task.name].error is None]
-            seeds = range(config.seeds)
-            loops = [SearchLoop(task, seed, initial[task.name], config, sandbox) for task in tasks for seed in seeds]
-            with progress("Searching", len(loops) * config.iterations) as advance:
-                improved = 0
-
-                def count(transition: Transition) -> None:
-                    nonlocal improved
-                    if transition.outcome == "imp":
-                        improved += 1
-                    advance(note=f"{improved} Imp")
-
-                await run_loops(loops, mutator, config, count)
-        with progress("Measuring the results", len(loops)) as advance:
-
-            async def conclude(loop: SearchLoop) -> None:
-                # A collection is compared with nothing, so it need not measure a start that nothing has beaten.
-                if plan.stage != "collect" or loop.tally.best is not initial[loop.task.name]:
-                    await loop.tally.measure_afresh(loop.measurer)
-                loop.tally.write_best(loop.journal.path.parent)
-                advance()
-
-            await asyncio.gather(*map(conclude, loops))
-    return [loop.tally.result() for loop in loops], mutator.sampling
+    async with sandbox, open_mutator(config, sandbox) as mutator:
+        initial = await initial_evaluations(config.out, plan.tasks, sandbox, start, plan.optional)
+        for name, evaluation in initial.items():
+            if evaluation.error is not None:
+                warn(f"Left out {name}, whose starting program is invalid here: {evaluation.error}")
+        tasks = [task for task in plan.tasks if initial[task.name].error is None]
+        plan.write_outline(tasks)
+        results = await search_tasks(plan.identity, config, tasks, initial, mutator, sandbox)
+    return results, mutator.sampling
 
 
 async def initial_evaluations(
@@ -125,8 +131,21 @@ async def initial_evaluations(
 ) -> dict[str, Evaluation]:
     """Measure the starting programs, and keep the result: a noisy score would change a resumed search's prompts."""
     path = out / ".initial.json"
-    if path.exists() and any(out.glob("*/seed-*")):
-        return {name: Evaluation(**fields) for name, fields in read_json(path).items()}
+    begun = {task for task, _ in begun_searches(out)}
+    saved = {name: Evaluation(**fields) for name, fields in read_json(path).items()} if begun and path.exists() else {}
+    # A task that was left out stays so. One that has no attempts yet may have changed since it was measured.
+    kept = {name: each for name, each in saved.items() if name in begun or (each.error and name in optional)}
+    measured = kept | await _measure_starts([task for task in tasks if task.name not in kept], sandbox)
+    initial = {task.name: measured[task.name] for task in tasks}
+    require_valid_starts(tasks, list(initial.values()), optional)
+    start()
+    write_json(path, {name: vars(evaluation) for name, evaluation in initial.items()})
+    return initial
+
+
+async def _measure_starts(tasks: Sequence[Task], sandbox: Sandbox) -> dict[str, Evaluation]:
+    if not tasks:
+        return {}
     in_progress = asyncio.Semaphore(2 * sandbox.workers)  # so that tasks finish one by one, and the bar moves
     with progress("Measuring the starting programs", len(tasks)) as advance:
 
@@ -137,11 +156,7 @@ async def initial_evaluations(
             return evaluation
 
         evaluations = await asyncio.gather(*map(measure, tasks))
-    require_valid_starts(tasks, evaluations, optional)
-    start()
-    initial = {task.name: evaluation for task, evaluation in zip(tasks, evaluations, strict=True)}
-    write_json(path, {name: vars(evaluation) for name, evaluation in initial.items()})
-    return initial
+    return {task.name: evaluation for task, evaluation in zip(tasks, evaluations, strict=True)}
 
 
 def require_valid_starts(
@@ -165,5 +180,5 @@ def show_outcomes(results: ResultsFile) -> None:
         say(f"Of the invalid attempts, {refused} are prompts that the model never got to answer.")
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def first_error(error: BaseException) -> BaseException:
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

@@ -2,11 +2,14 @@
 
 from collections import Counter
 from pathlib import Path
+from time import monotonic
 
 from eft.edits import History, Shape, shape
-from eft.identity import digest
+from eft.identity import digest_text
+from eft.llm.token_cap import prompt_bound, tokens_to_charge
 from eft.records import Transition
 from eft.runs import write_text
+from eft.search.failures import failure_reason
 from eft.search.measurement import Measurer
 from eft.search.results import AttemptCounts, SearchResult
 from eft.tasks.task import SUFFIXES, Evaluation, Task
@@ -17,7 +20,9 @@ class Tally:
 
     def __init__(self, task: Task, seed: int, initial: Evaluation, max_new_tokens: int) -> None:
         self.best = initial
-        self.refusals: list[str] = []  # the reason for each prompt that went unanswered
+        self.refused = 0  # prompts that went unanswered
+        self.first_refusal: str | None = None
+        self.charged_tokens = 0
         self._task = task
         self._seed = seed
         self._initial = initial
@@ -26,17 +31,35 @@ class Tally:
         self._start_values: list[float] | None = None
         self._best_code = task.program
         self._best_id = ""
+        self._written_id: str | None = None  # of the program that is in best.py
         self._outcomes: Counter[str] = Counter()
+        self._failures: Counter[str] = Counter()
         self._prompt_tokens = 0
         self._completion_tokens = 0
         self._curve: list[float | None] = []
         self._parents: dict[str, str] = {}
         self._history = History()
-        self._shapes: dict[str, Shape] = {}  # by the hash of a program, since parsing it is slow
+        self._shapes: dict[int, Shape] = {}  # by the hash of a program, since parsing it is slow
+        self.restart_clock()
 
     @property
     def attempts(self) -> int:
         return len(self._curve)
+
+    @property
+    def has_improved(self) -> bool:
+        return bool(self._best_id)
+
+    @property
+    def rate(self) -> float | None:
+        """Attempts per second since the clock was started."""
+        made = self.attempts - self._attempts_at_start
+        return made / (monotonic() - self._clock_start) if made else None
+
+    def restart_clock(self) -> None:
+        """Leave the attempts so far out of the rate, since they were only replayed."""
+        self._clock_start = monotonic()
+        self._attempts_at_start = self.attempts
 
     def add(self, transition: Transition) -> None:
         evaluation = Evaluation.of_child(transition)
@@ -51,7 +74,11 @@ class Tally:
             self._history.add(self._shape(parent), self._shape(child), outcome == "imp")
         reply = transition.reply
         if reply.refused:
-            self.refusals.append(transition.error or "")
+            self.refused += 1
+            self.first_refusal = self.first_refusal or transition.error
+        if reason := failure_reason(transition):
+            self._failures[reason] += 1
+        self.charged_tokens += tokens_to_charge(reply, prompt_bound(transition), self._max_new_tokens)
         if reply.finish_reason == "length" and 0 < (reply.completion_tokens or 0) < self._max_new_tokens:
             self._out_of_context += 1
         self._outcomes[outcome] += 1
@@ -85,7 +112,13 @@ class Tally:
         return attempts[::-1]
 
     def write_best(self, folder: Path) -> None:
-        write_text(folder / f"best{SUFFIXES.get(self._task.language, '.txt')}", self._best_code)
+        """Write the best program, unless it is the one that was written last."""
+        if self._written_id != self._best_id:
+            write_text(self.best_file(folder), self._best_code.encode(errors="replace").decode())
+            self._written_id = self._best_id
+
+    def best_file(self, folder: Path) -> Path:
+        return folder / f"best{SUFFIXES.get(self._task.language, '.txt')}"
 
     def result(self) -> SearchResult:
         assert self._initial.value is not None
@@ -95,11 +128,12 @@ class Tally:
             attempts=self.attempts,
             best=self.best.value,
             initial=self._initial.value,
-            curve=self._curve,
-            edits=self._history.counts,
+            curve=list(self._curve),
+            edits={edit: dict(counts) for edit, counts in self._history.counts.items()},
             start_values=self._start_values,
             outcomes=AttemptCounts(**self._outcomes),
-            refused=len(self.refusals),
+            failures=dict(self._failures.most_common()),
+            refused=self.refused,
             out_of_context=self._out_of_context,
             prompt_tokens=self._prompt_tokens,
             completion_tokens=self._completion_tokens,
@@ -108,6 +142,6 @@ class Tally:
         )
 
     def _shape(self, code: str) -> Shape:
-        if (key := digest(code)) not in self._shapes:
+        if (key := digest_text(code)) not in self._shapes:
             self._shapes[key] = shape({"program.py": code.encode(errors="replace")})
         return self._shapes[key]

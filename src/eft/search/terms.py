@@ -4,7 +4,7 @@ Two runs get a verdict only on equal terms. A term is named as the key that sets
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -13,9 +13,8 @@ from typing import Any
 from eft.config import PolicyConfig, SearchConfig, TestTimeRL
 from eft.identity import flatten, is_under
 from eft.llm.mutator import Sampling
-from eft.records import Transition
 from eft.runs import MANIFEST, read_json
-from eft.search.journal import TRANSITIONS
+from eft.search.journal import TRANSITIONS, read_transitions
 from eft.search.per_task import describe_chooser, describe_templates, edit_mode
 from eft.search.results import ResultsFile
 from eft.tasks.task import Task
@@ -26,6 +25,7 @@ SERVERS_CHOICE = "the server's choice"
 _LIMITS = ("sandbox.confine", "sandbox.timeout", "sandbox.memory_gb", "sandbox.processes")
 _OF_THE_SEARCH = ("search", "max_new_tokens", "episodes", "parents", "rollouts", "puct")
 _IN_TTRL = "puct, with many rollouts of each parent"
+_JOURNALS = f"*/seed-*/{TRANSITIONS}"
 _REPLIES_READ = 20  # of each search, to see whether the model thought
 _SHORT_IN_FORMAT_1 = "short 78f5a688"
 
@@ -41,7 +41,7 @@ def resolve_terms(config: SearchConfig | TestTimeRL, tasks: Sequence[Task], samp
         terms["search.choose"] = _IN_TTRL if isinstance(config, TestTimeRL) else describe_chooser(config.search)
         terms["search.mode"] = " or ".join(sorted({edit_mode(config.search, task) for task in tasks}))
         terms["search.templates"] = " or ".join(sorted({describe_templates(config.search, task) for task in tasks}))
-    return terms | _of_sampling(sampling, config.out) if sampling else terms
+    return terms | of_sampling(sampling, config.out.glob(_JOURNALS)) if sampling else terms
 
 
 def read_terms(folder: Path) -> Terms:
@@ -63,7 +63,7 @@ def _terms_in_format_1(settings: Mapping[str, Any], folder: Path) -> Terms:
         sampling = Sampling(temperature, top_p, thinking, None, None, None, None, None)
     else:
         sampling = Sampling(1 if temperature is None else temperature, top_p or 1, thinking)
-    return terms | _of_sampling(sampling, folder)
+    return terms | of_sampling(sampling, folder.glob(_JOURNALS))
 
 
 def _from_settings(settings: Mapping[str, Any], searches: bool) -> Terms:
@@ -76,25 +76,28 @@ def _from_settings(settings: Mapping[str, Any], searches: bool) -> Terms:
     return terms
 
 
-def _of_sampling(sampling: Sampling, folder: Path) -> Terms:
+def of_sampling(sampling: Sampling, journals: Iterable[Path]) -> Terms:
+    """The terms on which the replies in these journals were drawn."""
     terms = {name: SERVERS_CHOICE if value is None else value for name, value in asdict(sampling).items()}
     del terms["answered_by"]
     terms["endpoint.request"] = json.dumps(terms.pop("other_fields"), sort_keys=True)
     terms["context"] = sampling.context
-    terms["thinking"] = _really_thought(sampling.thinking, folder)
+    terms["thinking"] = _really_thought(sampling.thinking, journals)
     return terms
 
 
-def _really_thought(asked: bool | None, folder: Path) -> bool | str:
+def _really_thought(asked: bool | None, journals: Iterable[Path]) -> bool | str:
     """A server may override the mode that it is asked for, so the replies decide."""
-    replies = []
-    for path in folder.glob(f"*/seed-*/{TRANSITIONS}"):
-        with path.open("rb") as file:
-            replies += [Transition.from_dict(json.loads(line)).reply for line in islice(file, _REPLIES_READ)]
-    answered = [reply for reply in replies if not reply.refused]
-    if asked:  # without a parser, a server's reply shows its reasoning only once that has ended
-        answered = [reply for reply in answered if reply.reasoning or reply.finish_reason != "length"]
-        if answered and not any(reply.reasoning for reply in answered):
-            return "asked for, but not seen"
-        return True
-    return 2 * sum(bool(reply.reasoning) for reply in answered) > len(answered)
+    answered = 0
+    reasoned = 0
+    for path in journals:
+        for transition in islice(read_transitions(path), _REPLIES_READ):
+            reply = transition.reply
+            # Without a parser, a server's reply shows its reasoning only once that has ended.
+            may_be_thinking = asked and not reply.reasoning and reply.finish_reason == "length"
+            if not (reply.refused or may_be_thinking):
+                answered += 1
+                reasoned += bool(reply.reasoning)
+    if asked:
+        return "asked for, but not seen" if answered and not reasoned else True
+    return 2 * reasoned > answered

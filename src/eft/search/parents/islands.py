@@ -10,6 +10,7 @@ from openevolve.database import Program, ProgramDatabase
 from eft.config import SearchSettings
 from eft.search.attempt import drawing_from
 from eft.search.parents import Choice
+from eft.search.stored_programs import sharing_code
 
 
 class _OrderedSet(MutableSet[str]):
@@ -71,7 +72,18 @@ class Chooser:
             database.add(child, iteration=child.iteration_found, target_island=self._island(child.iteration_found))
             database.increment_island_generation(child.metadata["island"])
             if database.should_migrate():
-                database.migrate_programs()
+                self._migrate()
+        # OpenEvolve keys a cache by whole programs, and needs again only those that it measures diversity against.
+        cache = database._code_shape_cache
+        database._code_shape_cache = {code: cache[code] for code in database.diversity_reference_set if code in cache}
+
+    def _migrate(self) -> None:
+        """A migrant is a copy, which need not hold its code in memory if the original does not."""
+        programs = self._database.programs
+        before = dict(programs)
+        self._database.migrate_programs()
+        for key in programs.keys() - before.keys():
+            programs[key] = sharing_code(programs[key], before[programs[key].parent_id])
 
     def _island(self, iteration: int) -> int:
         """The island whose turn it is."""

@@ -4,11 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 from openevolve.database import Program
 
 from eft.config import SearchSettings
+from eft.identity import digest_text
 from eft.search.parents import Choice
 
 
@@ -22,6 +24,10 @@ class _Node:
     @property
     def value(self) -> float:
         return float(self.program.metrics["combined_score"])
+
+    @cached_property
+    def code_hash(self) -> int:
+        return digest_text(self.program.code)
 
     def lineage(self) -> Iterator["_Node"]:
         """This node, and then its ancestors."""
@@ -39,7 +45,7 @@ class Chooser:
         # A root for each attempt in flight, so that there are always enough separate lines.
         self._roots = [_Node(replace(start, id=f"root {number}")) for number in range(settings.in_flight)]
         self._archive = list(self._roots)
-        self._known_code = {start.code}
+        self._known_code = {self._roots[0].code_hash}
         self._chosen: dict[str, _Node] = {}  # by program id; a parent may be pruned before its child arrives
         self._busy: list[_Node] = []  # parents whose attempts have no result yet
         self._visits = 0
@@ -70,8 +76,8 @@ class Chooser:
             return
         new = _Node(child, node)
         node.best_child = new.value if node.best_child is None else max(node.best_child, new.value)
-        if child.code not in self._known_code:
-            self._known_code.add(child.code)
+        if new.code_hash not in self._known_code:
+            self._known_code.add(new.code_hash)
             self._archive.append(new)
 
     def _scores(self) -> dict[_Node, float]:
@@ -96,4 +102,4 @@ class Chooser:
             if children[node.parent] <= self._settings.children and len(kept) < self._settings.states:
                 kept.append(node)
         self._archive = kept
-        self._known_code = {node.program.code for node in kept}
+        self._known_code = {node.code_hash for node in kept}
