@@ -9,8 +9,8 @@ from scipy import stats
 
 from benchmarks.coverage import simulate
 from eft.analysis import intervals
-from eft.analysis.comparison import overall
 from eft.analysis.report_data import RunOnTask, TaskRow
+from eft.analysis.verdict import overall
 from eft.errors import UserError
 from tests.helpers import edit, read, run
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from eft.terminal import printable
 
@@ -18,8 +18,13 @@ def cell(value: object) -> str:
 
 
 def render(template: Path, **values: Any) -> str:
+    """Fill a template in. It may extend or import the others in its folder."""
     environment = Environment(
-        autoescape=".html" in template.suffixes, undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True
+        loader=FileSystemLoader(template.parent),
+        autoescape=".html" in template.suffixes,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
     )
     environment.filters["cell"] = cell
-    return printable(environment.from_string(template.read_text(encoding="utf-8")).render(values))
+    return printable(environment.get_template(template.name).render(values))

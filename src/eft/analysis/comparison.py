@@ -1,58 +1,66 @@
 """Works out the report's numbers. The first run is the base that the others are measured against."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import yaml
-from scipy.stats import trim_mean
 
-from eft.analysis import intervals
-from eft.analysis.evaluations import FinishedRun
-from eft.analysis.fairness import Difference, common_tasks, differences, tie_margin, with_settled_values
-from eft.analysis.intervals import Estimate, Floats, Seeds
-from eft.analysis.leaderboard import allocation, leaderboard
-from eft.analysis.report_data import Comparison, Report, RunOnTask, RunSummary, TaskRow
+from eft.analysis.attempts import AttemptSummary, Journals, read_journals
+from eft.analysis.evaluations import ReportedRun
+from eft.analysis.fairness import common_tasks, differences, tie_margin, with_settled_values
+from eft.analysis.leaderboard import allocation, leaderboard, policy_returns
+from eft.analysis.pooling import model_key
+from eft.analysis.report_data import Adoption, Adoptions, Report, RunOnTask, RunSummary, TaskRow
+from eft.analysis.samples import Sample
+from eft.analysis.tables import span
+from eft.analysis.verdict import overall
 from eft.edits import EDITS
 from eft.search.results import AttemptCounts
 
-_NOT_IN_MEAN_GAIN = ("ahc058",)  # as in the paper: its base often scores 0
-_SIGNIFICANCE = 1 - intervals.LEVEL
-interquartile_mean = partial(trim_mean, proportiontocut=0.25)
-
 
 def compare(
-    runs: Sequence[FinishedRun], compared: Sequence[str], scaling: dict[str, int]
-) -> tuple[Report, list[FinishedRun]]:
-    """The report, and the runs with the values that it shows. `compared` names the terms that may differ."""
+    runs: Sequence[ReportedRun], compared: Sequence[str], scaling: dict[str, int]
+) -> tuple[Report, list[ReportedRun], Journals]:
+    """The report, the runs with the values that it shows, and their attempts.
+
+    `compared` names the terms that may differ.
+    """
     tasks = common_tasks(runs, compared)
+    notes = _notes(runs, tasks)
     runs, warnings = with_settled_values(runs, tasks)
+    journals = read_journals(search for run in runs for search in run.results)
     base, *others = runs
     rows = {}
     for task in tasks:
         margin, warning = tie_margin(runs, task)
-        rows[task] = _task_row(task, runs, _papers_figures(task, runs), margin)
+        rows[task] = _task_row(task, runs, journals, margin)
         if warning:
             warnings.append(warning)
+    comparisons = []
+    for run in others:
+        unfinished = [each.label for each in (base, run) if not each.finished]
+        differing = differences(base, run, compared)
+        comparisons.append(overall(rows, base.label, run.label, len(others), differing, unfinished))
     report = Report(
         runs=[_summary(run) for run in runs],
         tasks=rows,
-        comparisons=[
-            overall(rows, base.label, run.label, len(others), differences(base, run, compared)) for run in others
-        ],
+        comparisons=comparisons,
         warnings=warnings + _warnings(runs, tasks),
-        notes=_notes(runs, tasks),
+        notes=notes,
         scaling=scaling,
+        libraries=_adoptions(runs, journals, lambda attempt: attempt.libraries),
+        routines=_adoptions(runs, journals, lambda attempt: attempt.routines),
     )
     if base.stage != "policy":
-        return replace(report, attempts=base.config["iterations"]), runs
+        return replace(report, attempts=base.config["iterations"]), runs, journals
     spending = {run.label: allocation(run) for run in runs}
-    ranking = leaderboard(runs, tasks)
-    return replace(report, episodes=base.config["budget"], leaderboard=ranking, allocation=spending), runs
+    report = replace(report, episodes=base.config["budget"], leaderboard=leaderboard(runs, tasks), allocation=spending)
+    return report, runs, journals
 
 
 @cache
@@ -60,20 +68,27 @@ def _published() -> Any:
     return yaml.safe_load(Path(__file__).with_name("published.yaml").read_bytes())
 
 
-def _papers_figures(task: str, runs: Sequence[FinishedRun]) -> dict[str, float]:
+def _papers_figures(task: str, runs: Sequence[ReportedRun]) -> dict[str, float]:
     """The paper's best value for each of its models. Empty unless every run had the paper's start and budget."""
     published = _published()
     for run in runs:
         same_budget = all(run.config.get(key) == value for key, value in published["budget"].items())
-        if run.stage == "ttrl" or not same_budget or run.tasks[task].start != "paper":
+        if run.stage == "ttrl" or not (run.finished and same_budget) or run.tasks[task].start != "paper":
             return {}
     return dict(zip(published["models"], published["tasks"].get(task, []), strict=False))
 
 
-def _warnings(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> list[str]:
+def _warnings(runs: Sequence[ReportedRun], tasks: Sequence[str]) -> list[str]:
     warnings = []
     for run in runs:
-        if seen := sorted({*filter(run.saw, tasks), *run.model.held_out_included}):
+        if not run.finished:
+            done = [search.attempts for search in run.results]
+            warnings.append(
+                f"{run.label} is unfinished: the searches shown have made {span(done)} of their "
+                f"{run.config['iterations']} attempts. Its values are the best so far, and noisy ones are not yet "
+                "measured afresh."
+            )
+        if seen := sorted({*filter(run.saw, tasks), *run.held_out_included}):
             warnings.append(f"{run.label} was trained on {', '.join(seen)}, so its results there are not held out.")
         refused = {task: sum(search.refused for search in run.searches(task)) for task in tasks}
         if counts := [f"{count} on {task}" for task, count in refused.items() if count]:
@@ -85,120 +100,95 @@ def _warnings(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> list[str]:
     return warnings
 
 
-def _notes(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> list[str]:
+def _notes(runs: Sequence[ReportedRun], tasks: Sequence[str]) -> list[str]:
     notes = []
     if left_out := sorted({task for run in runs for task in run.tasks} - set(tasks)):
         notes.append(f"Left out, since not every run has them: {', '.join(left_out)}.")
     if unknown := [run.label for run in runs if run.config["endpoint"]["model"] and run.model.tasks is None]:
         notes.append(f"What {', '.join(unknown)} was trained on is not known, since it came from an endpoint.")
+    for run in runs:
+        if len(run.models) > 1:
+            notes.append(
+                f"{run.label} pools {len(run.models)} models as trainings of one recipe, so its intervals and its "
+                "verdict include the noise of training."
+            )
+    base, *others = runs
+    for run in others:
+        if run.model.weights_hash and set(map(model_key, run.models)) == set(map(model_key, base.models)):
+            notes.append(f"{base.label} and {run.label} are the same model.")
     return notes
 
 
-def overall(
-    tasks: Mapping[str, TaskRow], base: str, other: str, comparisons: int = 1, differing: Sequence[Difference] = ()
-) -> Comparison:
-    """How `other` does against `base` over all tasks. The p-value is corrected for the number of `comparisons`."""
-
-    def seeds(label: str, names: Sequence[str]) -> list[Seeds]:
-        """Each task's best values, negated where lower is better."""
-        return [[tasks[name].sign * value for value in tasks[name].runs[label].values] for name in names]
-
-    def gain_over(
-        names: Sequence[str], gain: Callable[[Floats, Floats], Floats], average: Callable[..., Floats]
-    ) -> Estimate:
-        return intervals.over_tasks(seeds(base, names), seeds(other, names), gain, average)
-
-    # A relative gain means nothing where the base is, or may be, 0.
-    relative = [
-        name
-        for name, task in tasks.items()
-        if name not in _NOT_IN_MEAN_GAIN and abs(np.sign(task.runs[base].values).mean()) == 1
-    ]
-    rooms = {name: room for name, task in tasks.items() if (room := _room_to_improve(task)) > 0}
-    scale = np.array(list(rooms.values()))
-    normalised = gain_over(list(rooms), lambda old, new: (new - old) / scale, interquartile_mean) if rooms else None
-
-    base_seeds = seeds(base, list(tasks))
-    other_seeds = seeds(other, list(tasks))
-    margins = [math.inf if task.tie_margin is None else task.tie_margin for task in tasks.values()]
-    chance = intervals.probability_of_improvement(base_seeds, other_seeds, margins)
-    p_value = None
-    if all(difference.intended for difference in differing):
-        p_value = min(intervals.p_value(base_seeds, other_seeds, margins) * comparisons, 1.0)
-    verdict = _verdict(base, other, chance, p_value, differing)
-    if p_value is not None and min(map(len, base_seeds + other_seeds)) < 2:
-        verdict += " With a single seed, the gains have no interval."
-    return Comparison(
-        base=base,
-        other=other,
-        mean_gain=gain_over(relative, relative_gain, np.mean) if relative else None,
-        median_gain=gain_over(relative, relative_gain, np.median) if relative else None,
-        normalised_gain=normalised,
-        probability_of_improvement=chance,
-        gains={name: gain_over([name], relative_gain, np.mean) for name in relative},
-        without_relative_gain=[name for name in tasks if name not in relative],
-        differences=list(differing),
-        p_value=p_value,
-        distinguishable=None if p_value is None else p_value < _SIGNIFICANCE,
-        verdict=verdict,
-    )
-
-
-def relative_gain(base: Floats, other: Floats) -> Floats:
-    return (other - base) / np.abs(base)
-
-
-def _room_to_improve(task: TaskRow) -> float:
-    """The way from the starting program to the best known value, or where there is none, to the best in the report."""
-    seen = [task.sign * value for run in task.runs.values() for value in run.values]
-    best = max(seen) if task.best_known is None else task.sign * task.best_known
-    return best - task.sign * task.initial
-
-
-def _verdict(base: str, other: str, chance: Estimate, p_value: float | None, differing: Sequence[Difference]) -> str:
-    named = "; ".join(map(str, differing))
-    if p_value is None:
-        terms = ",".join(difference.term for difference in differing)
-        return (
-            f"No verdict: {base} and {other} ran on unequal terms ({named}). Evaluate both on the same terms, or if "
-            f"this difference is the thing being compared, say 'compare=[{terms}]'."
-        )
-    if p_value < _SIGNIFICANCE:
-        finding = f"{other} is {'better' if chance.value > 0.5 else 'worse'} than {base}, by more than noise explains"
-    else:
-        finding = f"The difference between {other} and {base} is not distinguishable from noise"
-    if differing:
-        return f"{finding} (p = {p_value:.2g}). What is compared, for {base} and {other}, is {named}."
-    return f"{finding} (p = {p_value:.2g})."
-
-
-def _task_row(task: str, runs: Sequence[FinishedRun], published: dict[str, float], margin: float) -> TaskRow:
+def _task_row(task: str, runs: Sequence[ReportedRun], journals: Journals, margin: float) -> TaskRow:
     described = runs[0].tasks[task]
+    first = runs[0].searches(task)[0]
     return TaskRow(
         maximize=described.maximize,
-        initial=runs[0].searches(task)[0].initial,
-        runs={run.label: _run_on_task(run, task) for run in runs},
+        initial=first.initial,
+        runs={run.label: _run_on_task(run, task, journals) for run in runs},
         best_known=described.best_known,
         best_human=described.best_human,
         domain=described.domain,
         version=described.version,
         third_party=described.third_party,
-        published=published,
+        published=_papers_figures(task, runs),
         tie_margin=None if margin == math.inf else margin,
+        random=first.random,
     )
 
 
-def _run_on_task(run: FinishedRun, task: str) -> RunOnTask:
-    mean = intervals.mean(run.values(task))
+def _run_on_task(run: ReportedRun, task: str, journals: Journals) -> RunOnTask:
     searches = run.searches(task)
+    sample = Sample.of(searches, run.values(task))
+    mean = sample.mean()
+    attempts = [attempt for search in searches for attempt in journals[search.folder]]
     edits = {
         edit: {key: sum(search.edits[edit][key] for search in searches) for key in ("count", "imp")} for edit in EDITS
     }
-    return RunOnTask(run.values(task), mean.value, mean.low, mean.high, run.saw(task), edits)
+    return RunOnTask(
+        values=run.values(task),
+        value=mean.value,
+        low=mean.low,
+        high=mean.high,
+        seen_in_training=run.saw(task),
+        edits=edits,
+        seeds=list(sample.seeds),
+        trainings=list(sample.trainings),
+        attempts=len(attempts),
+        failures=dict(Counter(attempt.reason for attempt in attempts if attempt.reason).most_common()),
+        policies=policy_returns(searches) if run.stage == "policy" else None,
+    )
 
 
-def _summary(run: FinishedRun) -> RunSummary:
-    summary = RunSummary(run.label, run.model.name, run.model.answered_by, run.terms)
+def _adoptions(
+    runs: Sequence[ReportedRun], journals: Journals, brought_in: Callable[[AttemptSummary], Sequence[str]]
+) -> Adoptions:
+    found: dict[str, dict[str, list[tuple[str, bool]]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        for search in run.results:
+            for attempt in journals[search.folder]:
+                for name in brought_in(attempt):
+                    found[name][run.label].append((search.task, attempt.outcome == "imp"))
+    names = sorted(found, key=lambda name: (-sum(map(len, found[name].values())), name))
+    return {
+        name: {
+            label: Adoption(len(times), sum(imp for _, imp in times), sorted({task for task, _ in times}))
+            for label, times in found[name].items()
+        }
+        for name in names
+    }
+
+
+def _summary(run: ReportedRun) -> RunSummary:
+    summary = RunSummary(
+        label=run.label,
+        model=", ".join(dict.fromkeys(model.name for model in run.models)),
+        answered_by=run.model.answered_by,
+        terms=run.terms,
+        folders=list(map(str, run.folders)),
+        finished=run.finished,
+        trainings=len(run.models),
+    )
     if run.results[0].outcomes is None:  # a coding agent, or a fixed policy
         return summary
     outcomes = sum((search.outcomes or AttemptCounts() for search in run.results), AttemptCounts())

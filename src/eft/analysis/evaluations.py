@@ -1,113 +1,104 @@
-"""Reads finished evaluations for a report."""
+"""Reads the output folders of searches for a report."""
 
-import difflib
-import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from eft.errors import UserError
 from eft.models.checkpoints import ModelDescription
 from eft.runs import read_manifest
-from eft.search.journal import TRANSITIONS
-from eft.search.results import SEARCHING_STAGES, ResultsFile, SearchResult
+from eft.search.journal import search_folder
+from eft.search.progress import read_results
+from eft.search.results import SEARCHING_STAGES, SearchResult
 from eft.search.terms import Terms, read_terms
-from eft.tasks.task import Evaluation, TaskDescription
-from eft.terminal import printable
-
-_MAX_DIFF_LINES = 200
+from eft.tasks.task import TaskDescription
 
 
-@dataclass(frozen=True)
-class LineageStep:
-    """One of the edits that led to a best program."""
+@dataclass(frozen=True, kw_only=True)
+class StoredSearch(SearchResult):
+    """A search's result, and where it came from."""
 
-    attempt: int
-    value: float | None
-    diff: list[str]
+    folder: Path  # of its journal and its best program
+    training: int = 0  # which of a run's trainings searched
 
 
 @dataclass(frozen=True)
-class FinishedRun:
-    """The output folder of one command that searched."""
+class ReportedRun:
+    """What a report shows under one label: an output folder, or several that are pooled."""
 
     label: str
-    folder: Path
+    folders: Sequence[Path]
     stage: str
+    finished: bool
     in_format_1: bool
     config: Mapping[str, Any]
     terms: Terms
-    model: ModelDescription
+    models: Sequence[ModelDescription]  # one for each training
     tasks: Mapping[str, TaskDescription]
-    results: Sequence[SearchResult]
+    results: Sequence[StoredSearch]
 
-    def searches(self, task: str) -> list[SearchResult]:
+    @property
+    def model(self) -> ModelDescription:
+        return self.models[0]
+
+    @property
+    def held_out_included(self) -> set[str]:
+        return {task for model in self.models for task in model.held_out_included}
+
+    def has(self, task: str) -> bool:
+        """Whether each of the run's trainings searched the task."""
+        return len({search.training for search in self.searches(task)}) == len(self.models)
+
+    def searches(self, task: str) -> list[StoredSearch]:
         return [result for result in self.results if result.task == task]
 
     def values(self, task: str) -> list[float]:
-        """Each seed's best value."""
+        """Each search's best value."""
         return [search.best for search in self.searches(task) if search.best is not None]
 
     def saw(self, task: str) -> bool:
         """Whether the model was trained on the task."""
-        return task in (*(self.model.tasks or ()), *self.model.held_out_included)
+        return task in self.held_out_included or any(task in (model.tasks or ()) for model in self.models)
 
-    def best_search(self, task: str) -> SearchResult:
-        best_of = max if self.tasks[task].maximize else min
-        return best_of(self.searches(task), key=lambda result: result.best or 0.0)
+    def best_search(self, task: str) -> StoredSearch:
+        """Of equals, the first. A policy that failed comes last."""
+        sign = 1 if self.tasks[task].maximize else -1
+        return max(self.searches(task), key=lambda search: (search.error is None, sign * (search.best or 0.0)))
 
-    def lineage(self, task: str) -> list[LineageStep]:
-        """The edits that led to the best program of the best seed. Only their lines of the journal are parsed."""
-        search = self.best_search(task)
-        wanted = set(search.lineage)
-        if not wanted:  # also for a coding agent, which leaves no journal
-            return []
-        with (self.folder / task / f"seed-{search.seed}" / TRANSITIONS).open("rb") as file:
-            rows = [json.loads(line) for number, line in enumerate(file, 1) if number in wanted]
-        return [LineageStep(row["iteration"], Evaluation(row["child_metrics"]).value, _diff(row)) for row in rows]
+    def name_of(self, search: StoredSearch) -> str:
+        """What tells a search from the run's others on its task."""
+        if len(self.models) > 1:
+            return f"training {search.training + 1}, seed {search.seed}"
+        return f"seed {search.seed}"
 
 
-def choose_labels(folders: Sequence[Path], labels: Sequence[str] | None) -> list[str]:
-    """The user's labels, or else the shortest ends of the paths that tell them apart."""
-    if labels is None:
-        if repeated := [folder for folder, times in Counter(folders).items() if times > 1]:
-            raise UserError(f"{repeated[0]} is named twice in runs=")
-        endings = ([str(Path(*folder.parts[-depth:])) for folder in folders] for depth in count(1))
-        labels = next(ending for ending in endings if len(set(ending)) == len(folders))
-    if not len(labels) == len(set(labels)) == len(folders):
-        raise UserError("labels= needs a different name for each run")
-    return [printable(label) for label in labels]
-
-
-def load_run(folder: Path, label: str) -> FinishedRun:
+def load_run(folder: Path, label: str) -> ReportedRun:
     if not folder.exists():
         raise UserError(f"{folder} does not exist")
     manifest = read_manifest(folder)
     if manifest is None or manifest["stage"] not in SEARCHING_STAGES:
         raise UserError(f"{folder} is not the output of `eft eval`, `eft policy` or `eft ttrl`")
-    if not manifest["finished"]:
-        raise UserError(f"{folder} is unfinished; run its `eft {manifest['stage']}` command again")
-    saved = ResultsFile.read(folder)
-    return FinishedRun(
+    finished = manifest["finished"]
+    if manifest["stage"] == "policy" and not finished:
+        raise UserError(
+            f"{folder} is unfinished, and policies get their scores only at the end; see `eft show run={folder}`"
+        )
+    saved = read_results(folder)
+    terms = read_terms(folder) if finished else saved.terms or {}
+    if "search.choose" in terms and "search.turns" not in terms:  # it ran before there were conversations
+        terms = terms | {"search.turns": 1}
+    return ReportedRun(
         label=label,
-        folder=folder,
+        folders=[folder],
         stage=manifest["stage"],
+        finished=finished,
         in_format_1=manifest["format"] == 1,
         config=manifest["config"],
-        terms=read_terms(folder),
-        model=saved.model,
+        terms=terms,
+        models=[saved.model],
         tasks=saved.tasks,
-        results=saved.results,
+        results=[
+            StoredSearch(**vars(each), folder=search_folder(folder, each.task, each.seed)) for each in saved.results
+        ],
     )
-
-
-def _diff(row: Mapping[str, Any]) -> list[str]:
-    parent = row["parent_code"].split("\n")
-    child = row["child_code"].split("\n")
-    lines = list(difflib.unified_diff(parent, child, lineterm="", n=2))[2:]
-    if len(lines) > _MAX_DIFF_LINES:
-        return [*lines[:_MAX_DIFF_LINES], f"… and {len(lines) - _MAX_DIFF_LINES} more lines"]
-    return lines

@@ -8,10 +8,10 @@ from itertools import combinations
 from statistics import fmean, median, stdev
 from typing import Any
 
-from eft.analysis.evaluations import FinishedRun
+from eft.analysis.evaluations import ReportedRun, StoredSearch
 from eft.errors import UserError
 from eft.identity import is_under
-from eft.search.results import SearchResult
+from eft.search.terms import Terms
 from eft.tasks.suites import built_in
 
 
@@ -29,46 +29,72 @@ class Difference:
         return f"{self.term}: {base} and {other}"
 
 
-def common_tasks(runs: Sequence[FinishedRun], compared: Sequence[str]) -> list[str]:
+def common_tasks(runs: Sequence[ReportedRun], compared: Sequence[str]) -> list[str]:
     """The tasks that all runs have. Runs with other budgets, or other versions of a task, are refused."""
     base, *others = runs
-    tasks = [task for task in base.tasks if all(task in run.tasks for run in others)]
+    tasks = [task for task in base.tasks if all(run.has(task) for run in runs)]
     if not tasks:
         raise UserError("the runs have no task in common")
-    if unknown := [name for name in compared if not any(is_under(term, [name]) for run in runs for term in run.terms)]:
-        raise UserError(f"compare= names {unknown[0]}, which is not one of the terms: {', '.join(base.terms)}")
+    if all(run.finished for run in runs):  # some terms are known only at the end
+        check_compared(compared, [run.terms for run in runs])
     for run in others:
-        pair = f"{base.label} and {run.label}"
-        if (run.stage == "policy") != (base.stage == "policy"):
-            raise UserError(f"{pair} come from `eft {base.stage}` and `eft {run.stage}`, whose budgets differ in kind")
-        for key in ["budget"] if base.stage == "policy" else ["iterations", "max_new_tokens"]:
-            if run.config[key] != base.config[key] and key not in compared:
-                raise UserError(f"{pair} had unequal budgets: {key}={base.config[key]} and {run.config[key]}")
-        for task in tasks:
-            versions = {each.tasks[task].version for each in (base, run)}
-            if base.in_format_1 or run.in_format_1:
-                versions = {each.tasks[task].version_in_format_1 or each.tasks[task].version for each in (base, run)}
-            starts = [each.tasks[task].start for each in (base, run)]
-            if len(versions) > 1 and starts.count("paper") == 1:
-                raise UserError(
-                    f"{pair} ran different versions of {task}, since only one had the paper's start; "
-                    "evaluate both with the same start="
-                )
-            if len(versions) > 1:
-                raise UserError(f"{pair} ran different versions of {task}; evaluate both on the same one")
+        require_same_budget_and_tasks(base, run, compared, tasks)
     return tasks
 
 
-def differences(base: FinishedRun, other: FinishedRun, compared: Sequence[str]) -> list[Difference]:
-    """A term that only one of them has, as a script has no temperature, is no difference."""
-    terms = [term for term in base.terms if term in other.terms and base.terms[term] != other.terms[term]]
+def check_compared(compared: Sequence[str], terms: Sequence[Terms]) -> None:
+    """Refuse a name in `compare=` that is a term of none of the runs."""
+    if unknown := [name for name in compared if not any(is_under(term, [name]) for each in terms for term in each)]:
+        raise UserError(f"compare= names {unknown[0]}, which is not one of the terms: {', '.join(terms[0])}")
+
+
+def require_same_budget_and_tasks(
+    base: ReportedRun, other: ReportedRun, compared: Sequence[str], tasks: Sequence[str] | None = None
+) -> None:
+    """`tasks` are those whose versions must agree; by default, all that both have."""
+    pair = f"{base.label} and {other.label}"
+    if (other.stage == "policy") != (base.stage == "policy"):
+        raise UserError(f"{pair} come from `eft {base.stage}` and `eft {other.stage}`, whose budgets differ in kind")
+    for key in ["budget"] if base.stage == "policy" else ["iterations", "max_new_tokens"]:
+        if other.config[key] != base.config[key] and key not in compared:
+            raise UserError(f"{pair} had unequal budgets: {key}={base.config[key]} and {other.config[key]}")
+    for task in tasks or sorted(base.tasks.keys() & other.tasks.keys()):
+        described = [base.tasks[task], other.tasks[task]]
+        versions = {each.version for each in described}
+        if base.in_format_1 or other.in_format_1:
+            versions = {each.version_in_format_1 or each.version for each in described}
+        if len(versions) > 1 and [each.start for each in described].count("paper") == 1:
+            raise UserError(
+                f"{pair} ran different versions of {task}, since only one had the paper's start; "
+                "evaluate both with the same start="
+            )
+        if len(versions) > 1:
+            raise UserError(f"{pair} ran different versions of {task}; evaluate both on the same one")
+
+
+def differences(base: ReportedRun, other: ReportedRun, compared: Sequence[str]) -> list[Difference]:
     context_was_felt = any(search.refused or search.out_of_context for run in (base, other) for search in run.results)
+    return differing_terms(base.terms, other.terms, compared, context_was_felt)
+
+
+def differing_terms(base: Terms, other: Terms, compared: Sequence[str], context_was_felt: bool) -> list[Difference]:
+    """A term that only one of them has, as a script has no temperature, is no difference."""
+    terms = [term for term in base if term in other and base[term] != other[term]]
     if "context" in terms and not context_was_felt:
         terms.remove("context")
-    return [Difference(term, base.terms[term], other.terms[term], is_under(term, compared)) for term in terms]
+    return [Difference(term, base[term], other[term], is_under(term, compared)) for term in terms]
 
 
-def with_settled_values(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> tuple[list[FinishedRun], list[str]]:
+def unequal_terms_verdict(base: str, other: str, differing: Sequence[Difference]) -> str:
+    named = "; ".join(map(str, differing))
+    terms = ",".join(difference.term for difference in differing)
+    return (
+        f"No verdict: {base} and {other} ran on unequal terms ({named}). Evaluate both on the same terms, or if "
+        f"this difference is the thing being compared, say 'compare=[{terms}]'."
+    )
+
+
+def with_settled_values(runs: Sequence[ReportedRun], tasks: Sequence[str]) -> tuple[list[ReportedRun], list[str]]:
     """The runs with a best value for each search that can be compared with the others', and warnings about them.
 
     Searches that did not beat a noisy start all ended with one program, so they all get one value. A policy that
@@ -76,7 +102,7 @@ def with_settled_values(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> tu
     """
     warnings = []
 
-    def settle(run: FinishedRun, search: SearchResult) -> SearchResult:
+    def settle(run: ReportedRun, search: StoredSearch) -> StoredSearch:
         rivals = [each for rival in runs for each in rival.searches(search.task)]
         if search.best is None:
             warnings.append(
@@ -90,7 +116,7 @@ def with_settled_values(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> tu
     return settled, warnings
 
 
-def tie_margin(runs: Sequence[FinishedRun], task: str) -> tuple[float, str | None]:
+def tie_margin(runs: Sequence[ReportedRun], task: str) -> tuple[float, str | None]:
     """How far apart two runs' values may lie for a reason that all their seeds share, and a warning that names it.
 
     A verdict counts such values as a tie, since more seeds would not average the reason out.

@@ -13,11 +13,12 @@ from scipy import stats
 
 Floats = NDArray[np.float64]
 Seeds = Sequence[float]  # one model's best values on one task
+Weigh = Callable[[Floats], Floats]  # what a difference between two seeds counts for
 
 LEVEL = 0.95
 _QUANTILE = (1 + LEVEL) / 2
 _RESAMPLES = 1000
-_PERMUTATIONS = 4000
+PERMUTATIONS = 4000
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,17 @@ def probability_of_improvement(base: Sequence[Seeds], other: Sequence[Seeds], ma
 
     Newcombe's score interval, which does not collapse when every seed of one model beats every seed of the other.
     """
-    centre = float(
-        np.mean([_wins(np.array(b), np.array(o), tie) for b, o, tie in zip(base, other, margins, strict=True)])
-    )
-    n, m = (np.array([len(seeds) for seeds in model])[:, None] for model in (base, other))
+    sizes = [[len(seeds) for seeds in model] for model in (base, other)]
+    return score_interval(chance_of_winning(base, other, margins), *sizes)
+
+
+def score_interval(centre: float, base_sizes: Sequence[int], other_sizes: Sequence[int]) -> Estimate:
+    """Newcombe's interval for a chance of winning, given each model's number of seeds on each task."""
+    n = np.array(base_sizes)[:, None]
+    m = np.array(other_sizes)[:, None]
     p = np.linspace(0, 1, 2001)
     variance = p * (1 - p) * (1 + ((n + m) / 2 - 1) * ((1 - p) / (2 - p) + p / (1 + p))) / (n * m)
-    plausible = p[(p - centre) ** 2 <= stats.norm.ppf(_QUANTILE) ** 2 * variance.sum(axis=0) / len(base) ** 2]
+    plausible = p[(p - centre) ** 2 <= stats.norm.ppf(_QUANTILE) ** 2 * variance.sum(axis=0) / len(n) ** 2]
     return Estimate(centre, float(plausible.min(initial=centre)), float(plausible.max(initial=centre)))
 
 
@@ -92,19 +97,36 @@ def p_value(base: Sequence[Seeds], other: Sequence[Seeds], margins: Sequence[flo
 
     It assumes nothing about the scores' distribution, so ties, outliers and single seeds are all safe.
     """
+    return tail(*shuffled_leads(base, other, margins, np.sign))
+
+
+def tail(lead: float, by_chance: Floats) -> float:
+    """The p-value of a lead, given draws of the leads that chance alone gives."""
+    return float((1 + (np.abs(by_chance) >= abs(lead) - 1e-9).sum()) / (1 + len(by_chance)))
+
+
+def shuffled_leads(
+    base: Sequence[Seeds], other: Sequence[Seeds], margins: Sequence[float], weigh: Weigh, draws: int = PERMUTATIONS
+) -> tuple[float, Floats]:
+    """The mean lead of `other` over the tasks, and the same after each of many shuffles of the seeds."""
     random = np.random.default_rng(0)
     observed = 0.0
-    shuffled = np.zeros(_PERMUTATIONS)
+    shuffled = np.zeros(draws)
     for b, o, tie in zip(base, other, margins, strict=True):
         pooled = np.concatenate([b, o])
-        orders = random.permuted(np.tile(pooled, (_PERMUTATIONS, 1)), axis=1)
-        observed += _wins(pooled[: len(b)], pooled[len(b) :], tie) - 0.5
-        shuffled += _wins(orders[:, : len(b)], orders[:, len(b) :], tie) - 0.5
-    return float((1 + (np.abs(shuffled) >= abs(observed) - 1e-9).sum()) / (1 + _PERMUTATIONS))
+        orders = random.permuted(np.tile(pooled, (draws, 1)), axis=1)
+        observed += _lead(pooled[: len(b)], pooled[len(b) :], tie, weigh)
+        shuffled += _lead(orders[:, : len(b)], orders[:, len(b) :], tie, weigh)
+    return observed / len(base), shuffled / len(base)
 
 
-def _wins(base: Floats, other: Floats, tie: float) -> Any:
-    """The share of all pairs of seeds in which `other` wins. The last axis of each has the seeds."""
-    leads = other[..., :, None] - base[..., None, :]
-    results = np.where(np.abs(leads) > tie, np.sign(leads), 0)
-    return (results.mean(axis=(-2, -1)) + 1) / 2
+def chance_of_winning(base: Sequence[Seeds], other: Sequence[Seeds], margins: Sequence[float]) -> float:
+    """The share of pairs of seeds in which `other` wins, averaged over the tasks."""
+    leads = [_lead(np.array(b), np.array(o), tie, np.sign) for b, o, tie in zip(base, other, margins, strict=True)]
+    return float(np.mean(leads) + 1) / 2
+
+
+def _lead(base: Floats, other: Floats, tie: float, weigh: Weigh) -> Any:
+    """The mean of the weighed differences over all pairs of seeds. The last axis of each has the seeds."""
+    differences = other[..., :, None] - base[..., None, :]
+    return np.where(np.abs(differences) > tie, weigh(differences), 0).mean(axis=(-2, -1))

@@ -2,11 +2,13 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import fmean, median
 
-from eft.analysis.evaluations import FinishedRun
-from eft.analysis.report_data import Allocation, Leaderboard, LeaderboardRow
+from eft.analysis.evaluations import ReportedRun, StoredSearch
+from eft.analysis.report_data import Allocation, Leaderboard, LeaderboardRow, PolicyReturns
+from eft.analysis.samples import Sample
+from eft.search.results import SubmissionResult
 from eft.tasks.gym.environments import published
 
 Means = Mapping[str, Mapping[str, float | None]]  # by agent and task; None where a policy failed
@@ -27,7 +29,7 @@ def rank_scores(means: Means) -> dict[str, float]:
     }
 
 
-def leaderboard(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> Leaderboard:
+def leaderboard(runs: Sequence[ReportedRun], tasks: Sequence[str]) -> Leaderboard:
     """Rank the agents. If the report has tasks of Core16, it is on those alone: the published agents have no others."""
     ranked = [task for task in tasks if published(task)] or list(tasks)
     means: dict[str, dict[str, float | None]] = defaultdict(dict)
@@ -41,21 +43,34 @@ def leaderboard(runs: Sequence[FinishedRun], tasks: Sequence[str]) -> Leaderboar
         means["starter policy"][task] = first.initial
         for run in runs:
             searches = run.searches(task)
-            means[run.label][task] = _mean([None if search.error else search.best for search in searches])
+            means[run.label][task] = _mean(searches, lambda search: None if search.error else search.best)
             if any(search.secret_returns for search in run.results):
-                on_the_papers[run.label][task] = _mean([search.held_out_mean for search in searches])
+                on_the_papers[run.label][task] = _mean(searches, lambda search: search.held_out_mean)
     scores = rank_scores(means)
     order = sorted(scores, key=scores.__getitem__, reverse=True)
     return Leaderboard(ranked, [LeaderboardRow(name, scores[name], means[name]) for name in order], dict(on_the_papers))
 
 
-def _mean(values: Sequence[float | None]) -> float | None:
-    """The mean over seeds, or None if the policy failed on any."""
-    scored = [value for value in values if value is not None]
-    return fmean(scored) if len(scored) == len(values) else None
+def policy_returns(searches: Sequence[StoredSearch]) -> PolicyReturns:
+    def chosen(search: StoredSearch) -> SubmissionResult | None:
+        return None if search.selected is None else search.submissions[search.selected]
+
+    return PolicyReturns(
+        training=_mean(searches, lambda search: each.training_mean if (each := chosen(search)) else None),
+        validation=_mean(searches, lambda search: each.validation_mean if (each := chosen(search)) else None),
+        held_out=_mean(searches, lambda search: search.held_out_mean),
+        secret=_mean(searches, lambda search: search.best if search.secret_returns else None),
+        failed=sum(search.error is not None for search in searches),
+    )
 
 
-def allocation(run: FinishedRun) -> Allocation:
+def _mean(searches: Sequence[StoredSearch], value: Callable[[StoredSearch], float | None]) -> float | None:
+    """The mean over seeds and trainings, or None if the policy failed on any."""
+    values = [value(search) for search in searches]
+    return None if None in values else float(Sample.of(searches, values).centre)
+
+
+def allocation(run: ReportedRun) -> Allocation:
     submissions = [each for search in run.results for each in search.submissions]
     sizes = [each.episodes for each in submissions] or [0]
     lost = sum(each.episodes for each in submissions if each.training_mean is None)

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from eft.analysis.fairness import Difference
 from eft.analysis.intervals import Estimate
+from eft.analysis.samples import Sample
 from eft.edits import EditCounts
 from eft.runs import FORMAT
 from eft.search.terms import Terms
@@ -17,10 +20,24 @@ class RunSummary:
     model: str
     answered_by: str | None
     terms: Terms
+    folders: list[str]
+    finished: bool
+    trainings: int
     shares: dict[str, float] | None = None  # of imp, nc, reg and invalid attempts
     valid: float | None = None
     imp_among_valid: float | None = None
     tokens_per_improvement: float | None = None
+
+
+@dataclass(frozen=True)
+class PolicyReturns:
+    """The chosen policies' mean return on each pool of episodes. None where any of them has none."""
+
+    training: float | None
+    validation: float | None
+    held_out: float | None
+    secret: float | None
+    failed: int  # searches without a score
 
 
 @dataclass(frozen=True)
@@ -33,6 +50,16 @@ class RunOnTask:
     high: float | None = None
     seen_in_training: bool = False
     edits: EditCounts = field(default_factory=dict)
+    seeds: list[int] = field(default_factory=list)  # of each value, as is the next
+    trainings: list[int] = field(default_factory=list)
+    attempts: int = 0  # of all its searches together
+    failures: dict[str, int] = field(default_factory=dict)  # invalid attempts by reason, the commonest first
+    policies: PolicyReturns | None = None
+
+    def sample(self, sign: int = 1) -> Sample:
+        """Values that come without seeds are taken for one training's seeds."""
+        count = len(self.values)
+        return Sample(sign * np.array(self.values, float), self.seeds or range(count), self.trainings or [0] * count)
 
 
 @dataclass(frozen=True)
@@ -47,6 +74,7 @@ class TaskRow:
     third_party: bool = False
     published: dict[str, float] = field(default_factory=dict)  # the paper's figures, by model
     tie_margin: float | None = 0.0  # values this close count as a tie in a verdict; None if all do
+    random: float | None = None  # the random policy's held-out return
 
     @property
     def sign(self) -> int:
@@ -67,9 +95,24 @@ class Comparison:
     gains: dict[str, Estimate]  # by task
     without_relative_gain: list[str]
     differences: list[Difference]
-    p_value: float | None  # None on unequal terms, as is the next
+    p_value: float | None  # None on unequal terms or for an unfinished run, as is the next
     distinguishable: bool | None
     verdict: str
+    more_seeds: int | None = None  # that would settle an open verdict; None if no practical number would
+    smallest_gain: float | None = None  # that these seeds and tasks could have shown
+    outlook: str = ""  # those two, in words
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """How often a run's children brought in a library or routine that their parents lacked."""
+
+    count: int
+    imp: int
+    tasks: list[str]
+
+
+Adoptions = dict[str, dict[str, Adoption]]  # by name, the commonest first, and by the run's label
 
 
 @dataclass(frozen=True)
@@ -104,6 +147,8 @@ class Report:
     warnings: list[str]
     notes: list[str]
     scaling: dict[str, int]  # the number of training tasks of each run on the scaling curve
+    libraries: Adoptions
+    routines: Adoptions
     attempts: int | None = None
     episodes: int | None = None  # this and the next two are for policies, in place of `attempts`
     leaderboard: Leaderboard | None = None

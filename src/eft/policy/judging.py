@@ -16,7 +16,7 @@ from eft.policy.snapshots import snapshot_id
 from eft.runs import append_line, recover_lines
 from eft.sandbox.client import Sandbox
 from eft.search.results import SearchResult, SubmissionResult
-from eft.tasks.gym.arena import Files, Played, Pool, play_seeds, seeds
+from eft.tasks.gym.arena import CHOSEN_POLICY, FRAMES, Files, Played, Pool, film, play_seeds, seeds
 from eft.tasks.gym.environments import as_files, published
 from eft.tasks.task import Task
 from eft.terminal import Advance
@@ -96,12 +96,9 @@ async def judge(
         selected=chosen,
         submissions=timeline,
     )
-    files = fixed
-    if chosen is not None:
-        files = ledger.files(submissions[chosen])
-        shutil.rmtree(ledger.folder / "best", ignore_errors=True)
-        write_files(files, ledger.folder / "best")
+    files = fixed if chosen is None else ledger.files(submissions[chosen])
     if files is not None:
+        await _keep_for_the_report(ledger, files)
         held_out = await hidden.play(files, "held_out")
         scored = await hidden.play_in_secret(files, ledger.seed) if in_secret else held_out
         result = replace(
@@ -114,6 +111,14 @@ async def judge(
         )
     advance()
     return result
+
+
+async def _keep_for_the_report(ledger: Ledger, files: Files) -> None:
+    """Save the chosen policy, and frames of it. They are of a training episode, so they show nothing hidden."""
+    for name in (CHOSEN_POLICY, FRAMES):
+        shutil.rmtree(ledger.folder / name, ignore_errors=True)
+    write_files(files, ledger.folder / CHOSEN_POLICY)
+    await film(ledger.sandbox, ledger.environment, files, ledger.folder / FRAMES)
 
 
 def _best_so_far(submissions: Sequence[Submission], validation: Mapping[int, float], budget: int) -> list[float | None]:

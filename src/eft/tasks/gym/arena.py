@@ -3,6 +3,7 @@
 import asyncio
 import random
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,12 +11,16 @@ from statistics import fmean
 from typing import Any, Literal
 
 from eft.errors import UserError
-from eft.sandbox.client import ForkerSetup, Sandbox
-from eft.sandbox.job import ADAPTER
+from eft.sandbox.client import Sandbox
+from eft.sandbox.job import ADAPTER, Access, ForkerSetup
 from eft.tasks.gym import player
 
 Files = Mapping[str, bytes]
 Pool = Literal["training", "validation", "held_out"]
+
+# In the folder of a policy search: the files of the policy that was chosen, and pictures of it at play.
+CHOSEN_POLICY = "best"
+FRAMES = "frames"
 
 # EvoPolicyGym's: where each pool starts in one stream of seeds, and how many of it the paper uses.
 _POOLS: dict[Pool, tuple[int, int]] = {"training": (0, 1024), "validation": (1024, 16), "held_out": (1088, 32)}
@@ -53,6 +58,7 @@ class Episode:
     repaired: int = 0  # actions that were out of range
     error: str | None = None
     glimpse: str = ""
+    lost: bool = False  # the policy stopped answering, so it played no later episode
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,7 @@ class Played:
     """A policy's episodes, and what it printed."""
 
     episodes: Sequence[Episode]
-    output: str = ""  # the end of what the policy printed
+    output: str = ""  # the end of what the policy printed in its first episode
 
     @property
     def failed(self) -> Episode | None:
@@ -93,6 +99,12 @@ async def play(
     return await play_seeds(sandbox, environment, files, chosen, pool == "training", record)
 
 
+async def film(sandbox: Sandbox, environment: Environment, files: Files, folder: Path) -> None:
+    """Save frames of the policy's first training episode. An environment that cannot draw here leaves none."""
+    with suppress(UserError):
+        await play_seeds(sandbox, environment, files, seeds("training")[:1], frames=folder)
+
+
 async def play_seeds(
     sandbox: Sandbox,
     environment: Environment,
@@ -100,30 +112,36 @@ async def play_seeds(
     episode_seeds: Sequence[int],
     feedback: bool = False,
     record: Path | None = None,
+    frames: Path | None = None,
 ) -> Played:
-    """Play an episode for each seed. Without `files`, actions are random. `record` is a folder for trajectories."""
+    """Play an episode for each seed. Without `files`, actions are random.
+
+    `record` is a folder for trajectories, and `frames` one for pictures. The result does not depend on how many cores
+    share the episodes.
+    """
     chosen = list(enumerate(episode_seeds))
     shares = [dict(chosen[first :: sandbox.workers]) for first in range(min(sandbox.workers, len(chosen)))]
     seconds = sandbox.limits.timeout or _EPISODE_SECONDS
     settings = {"env_id": environment.id, "max_steps": environment.meta["max_episode_steps"], "seconds": seconds}
-    settings |= {"at_random": files is None, "glimpse": feedback, "record": record}
+    settings |= {"at_random": files is None, "glimpse": feedback, "record": record, "frames": frames}
     adapter = {ADAPTER: f"from {player.__name__} import serve"}
     judge = Path(__file__).with_name("episodes.py")
     confined = ForkerSetup((*ForkerSetup().preload, player.__name__), hidden=environment.simulators)
     simulator = ForkerSetup((*environment.modules, f"{__package__}.{judge.stem}"), trusted=True)
+    access = Access(judge_writes=record or frames)
 
     async def play_share(share: dict[int, int]) -> Played:
         timeout = _BUSY_MACHINE * len(share) * (seconds + _SLACK_SECONDS)
         policy, judged = await sandbox.converse(
             (sandbox.job(adapter, "serve", timeout, [files or {}, environment.meta]), confined),
-            (sandbox.job({}, "", timeout, [settings | {"seeds": share}], judge), simulator),
+            (sandbox.job({}, "", timeout, [settings | {"seeds": share}], judge, access), simulator),
         )
         if judged.error is not None:
             raise UserError(f"the simulator of {environment.id} failed: {judged.error}")
-        episodes = [Episode(**episode) for episode in judged.value]
-        unplayed = [Episode(index, error="not played, since an earlier episode failed") for index in share]
-        return Played([*episodes, *unplayed[len(episodes) :]], policy.output)
+        return Played([Episode(**episode) for episode in judged.value], policy.output)
 
     parts = await asyncio.gather(*map(play_share, shares))
     episodes = sorted((episode for part in parts for episode in part.episodes), key=lambda episode: episode.index)
-    return Played(episodes, parts[0].output if feedback else "")
+    played = next((episode.index + 1 for episode in episodes if episode.lost), len(episodes))
+    unplayed = [Episode(index, error="not played, since an earlier episode failed") for index, _ in chosen[played:]]
+    return Played([*episodes[:played], *unplayed], parts[0].output if feedback else "")

@@ -20,6 +20,7 @@ from eft.errors import UserError, first_line
 from eft.identity import digest, digest_files
 from eft.pages import render
 from eft.sandbox.client import Sandbox
+from eft.sandbox.grants import package_folders
 from eft.sandbox.job import Invalid
 from eft.tasks.gym.arena import Environment, Episode, Played, play
 from eft.tasks.gym.player import POLICY
@@ -70,7 +71,7 @@ def policy_task(env_id: str) -> Task:
         notes = [catalog()["notes"].get(key, "") for key in (package, env.spec.id)]
         about = "\n\n".join(filter(None, [_documentation(env.unwrapped), *notes]))
         modules = (package, type(env.unwrapped).__module__.rpartition(".")[0] or package)
-    environment = Environment(env_id, meta, modules, _folders({*_EXTRA, "gym", package}))
+    environment = Environment(env_id, meta, modules, package_folders({*_EXTRA, "gym", package}))
     shown = {key: _brief(meta[key]) for key in ("obs_space", "action_space")}
     statement = render(Path(__file__).with_name("statement.md.jinja"), **meta | shown, about=about).strip()
     program = render(Path(__file__).with_name("starter.py.jinja"), space=meta["action_space"], idle=_idle).strip()
@@ -95,7 +96,7 @@ def _own_code(package: str) -> str | None:
     """A hash of a user's own simulator, which has no release to go by."""
     if package in _EXTRA:
         return None
-    places = map(Path, _folders({package}))
+    places = map(Path, package_folders({package}))
     return digest_files(path for place in places for path in (place.rglob("*.py") if place.is_dir() else [place]))
 
 
@@ -112,12 +113,6 @@ def _make(env_id: str) -> Any:
     except Exception as error:  # an environment's constructor may raise anything
         advice = "" if installed() else f"; the simulators come with {INSTALL}"
         raise UserError(f"cannot make {env_id} ({first_line(error)}){advice}") from None
-
-
-def _folders(packages: set[str]) -> tuple[str, ...]:
-    found = filter(None, map(importlib.util.find_spec, sorted(packages)))
-    places = (place for spec in found for place in spec.submodule_search_locations or [spec.origin or ""])
-    return tuple(str(Path(place).resolve()) for place in places if place)
 
 
 def _documentation(env: Any) -> str:

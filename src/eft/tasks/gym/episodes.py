@@ -14,6 +14,7 @@ from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 from eft.sandbox.stopwatch import Stopwatch
 from eft.tasks.gym import player, trajectories
+from eft.tasks.gym.camera import Camera, draw_off_screen
 from eft.tasks.gym.spaces import repairer
 
 _MAX_ACTION_BYTES = 1 << 20
@@ -34,8 +35,12 @@ def judge(
     at_random: bool,
     glimpse: bool,
     record: Path | None,
+    frames: Path | None,
 ) -> list[dict[str, Any]]:
-    """Play the episodes, whose seeds are given by their index. `record` is a folder for whole trajectories."""
+    """Play the episodes, whose seeds are given by their index.
+
+    `record` is a folder for whole trajectories, and `frames` one for pictures.
+    """
 
     def check_the_time(*_: object) -> None:
         left = seconds - stopwatch.read(both_sides)
@@ -47,27 +52,34 @@ def judge(
     signal.signal(signal.SIGALRM, check_the_time)
     policy_pid, ask = _connect(*cell.job.channel)
     both_sides = [os.getpid(), policy_pid]
+    rendering = {}
+    if frames:
+        draw_off_screen()
+        rendering["render_mode"] = "rgb_array"
     episodes = []
     for index, seed in seeds.items():
         episode: dict[str, Any] = {"index": index, "steps": 0, "repaired": 0}
         steps: list[trajectories.Step] = []
         episodes.append(episode)
         # Some simulators keep state through reset(), so each episode gets a new one.
-        with gymnasium.make(env_id, disable_env_checker=True) as env:
+        with gymnasium.make(env_id, disable_env_checker=True, **rendering) as env:
+            camera = Camera(env) if frames else None
             stopwatch = Stopwatch(both_sides)
             signal.setitimer(signal.ITIMER_REAL, seconds)
             try:
                 if not at_random:
                     ask(index)
-                _play(env, seed, max_steps, None if at_random else ask, episode, steps if glimpse else None)
+                _play(env, seed, max_steps, None if at_random else ask, episode, steps if glimpse else None, camera)
             except (Invalid, _Lost) as error:
                 episode |= {"error": str(error)[:_MAX_ERROR_CHARACTERS], "lost": isinstance(error, _Lost)}
             finally:
                 signal.setitimer(signal.ITIMER_REAL, 0)
+            if camera and frames and episode["steps"]:
+                camera.save(episode["steps"], frames)
         episode["glimpse"] = trajectories.glimpse(steps)
         if record:
             trajectories.write(steps, record, index)
-        if episode.pop("lost", False):
+        if episode.get("lost"):
             break
     return episodes
 
@@ -99,6 +111,7 @@ def _play(
     ask: Callable[[Any], Any] | None,
     episode: dict[str, Any],
     steps: list[trajectories.Step] | None,
+    camera: Camera | None,
 ) -> None:
     """Fill `episode` in. It gets a `total` only if it ends well."""
     observation, _ = env.reset(seed=seed)
@@ -107,6 +120,8 @@ def _play(
     total = 0.0
     terminated = False
     for step in range(1, max_steps + 1):
+        if camera:
+            camera.see(step - 1)
         action, repaired = repair(ask([observation])) if ask else (env.action_space.sample(), False)
         following, reward, terminated, truncated, info = env.step(action)
         if steps is not None:

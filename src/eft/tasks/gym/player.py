@@ -39,6 +39,8 @@ def serve(source: int, sink: int, files: Mapping[str, bytes], meta: Mapping[str,
         for message in msgpack.Unpacker(pipe, read_size=READ_BYTES, ext_hook=_decode, strict_map_key=False):
             try:
                 if type(message) is int:
+                    if message > 0:
+                        _discard_output()
                     act = _new_policy(folder, meta, message).act
                     answer = pack([None])
                 else:
@@ -46,6 +48,15 @@ def serve(source: int, sink: int, files: Mapping[str, bytes], meta: Mapping[str,
             except BaseException as error:
                 answer = pack(candidate.describe(error, POLICY))
             os.write(sink, answer)
+
+
+def _discard_output() -> None:
+    """Only the first episode's output is kept. Which others share its process depends on the number of cores."""
+    with Path(os.devnull).open("wb") as nowhere:
+        for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+            if not stream.closed:
+                stream.flush()
+                os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def _new_policy(folder: Path, meta: Mapping[str, Any], episode: int) -> Any:
