@@ -19,6 +19,10 @@ from eft.tasks.upstream import Upstream, is_upstream, third_party_task
 
 _CATALOG = Path(__file__).with_name("catalog")
 _NOT_IN_THE_PAPER = "circle_packing_32"  # it is used for test-time RL only
+# The small study is judged on these, so they are in no suite that is trained on.
+_OF_THE_STUDY = """
+    demand_forecast fastest_descent low_pass_filter pid_control portfolio quantizer stock_keeping tardiness
+""".split()
 
 
 @cache
@@ -34,7 +38,8 @@ def suites() -> dict[str, list[str]]:
     return {
         "paper": paper,
         "offline": [name for name in paper if (data := built_in()[name].data) is None or data.packaged],
-        "training": [name for name in built_in() if not held_out_by_name(name)],
+        "training": [name for name in built_in() if not held_out_by_name(name) and name not in _OF_THE_STUDY],
+        "study": _OF_THE_STUDY,
         **environments.catalog()["suites"],
     }
 
