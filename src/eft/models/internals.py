@@ -64,3 +64,8 @@ def skip_deepspeeds_cpu_extension() -> None:
 def lora_factors(layer: Any) -> tuple[Any, Any, float]:
     """A LoRA layer's down and up projections, and the number that their product is multiplied by."""
     return layer.lora_A["default"], layer.lora_B["default"], layer.scaling["default"]
+
+
+def attention_and_weight(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> Any:
+    """On a CPU, attention to all the keys, and the logarithm of its softmax's denominator."""
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(queries, keys, values)
