@@ -1,6 +1,7 @@
 data: outputs/data/finch   # a folder from `eft prepare`
 batch_size: 128            # the paper's; samples per optimiser step, whatever the number of ranks
 num_tasks: null            # train on this many tasks: seeded, nested, stratified by domain
+where: null                # train on the rows that match, as in where='gain > 0.01 and on_best_lineage'
 token_budget: null         # train for this many tokens, however many epochs that takes
 validation_samples: 900    # the paper's
 seed: 0

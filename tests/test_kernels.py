@@ -66,7 +66,7 @@ def test_fused_layers_give_the_scores_and_gradients_of_transformers_own(uncompil
     score_replies_only(ours)
     ours.activation_checkpointing_enable()
     recompute_first(ours, recomputation.layers)
-    scores = ours(ids, in_reply, recomputation.elementwise)
+    scores = ours(ids, in_reply, recomputation.elementwise).sum(1)
     scores.sum().backward()
     torch.testing.assert_close(scores, expected, atol=1e-4, rtol=1e-5)
     for (key, mine), theirs in zip(ours.named_parameters(), stock.parameters(), strict=True):

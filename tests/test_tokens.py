@@ -88,7 +88,7 @@ def test_a_replys_log_probability_is_the_plain_models_whatever_its_neighbours():
     )
     in_reply[0, 100:], in_reply[1, 20:70], in_reply[2, 1:3] = True, True, True
     expected = plain(ids[1:2, :70]).logits[0, 19:-1].log_softmax(-1).gather(1, ids[1, 20:70, None]).sum()
-    torch.testing.assert_close(ours(ids, in_reply)[1], expected)
+    torch.testing.assert_close(ours(ids, in_reply)[1].sum(), expected)
 
 
 def test_no_tensor_of_tokens_by_vocabulary_exists():
@@ -116,7 +116,10 @@ def test_dealing_uses_each_sample_once_with_little_padding(lengths, ranks, limit
 
 @given(st.lists(st.integers(1, 999), min_size=1, max_size=40), st.integers(1, 9), st.integers(0, 3))
 def test_an_epoch_has_each_sample_once_and_the_longest_first(lengths, batch_size, seed):
-    epoch = islice(schedule.endless_batches(range(len(lengths)), batch_size, seed), -(-len(lengths) // batch_size))
+    epoch = islice(
+        schedule.endless_batches([[row] for row in range(len(lengths))], batch_size, seed),
+        -(-len(lengths) // batch_size),
+    )
     steps = schedule.longest_first(list(epoch), lengths.__getitem__)
     assert sorted(row for step in steps for row in step) == list(range(len(lengths)))
     assert max(lengths) in [lengths[row] for row in steps[0]]

@@ -23,7 +23,8 @@ from eft.sandbox.supervised import supervised
 from eft.terminal import say
 
 _OF_A_REAL_RUN = """
-    data num_tasks token_budget validation_samples wandb dry_run gpus trainer.num_train_epochs trainer.max_steps
+    data where chat_data num_tasks token_budget validation_samples wandb dry_run gpus
+    trainer.num_train_epochs trainer.max_steps
 """.split()
 
 

@@ -25,6 +25,9 @@ class Config(TrainingConfig):
     kl_pairs: PositiveInt
     sft_out: UserPath
 
+    def without_effect(self) -> dict[str, str]:
+        return super().without_effect() | {"chat_data": "it is for SFT"}
+
 
 def kto_losses(log_ratios: "Tensor", desirable: "Tensor", kl: float, arguments: "KTOConfig") -> "Tensor":
     """Each sample's loss. A log-ratio is log p(reply) under the model, less that under the model it started as."""

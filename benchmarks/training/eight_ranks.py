@@ -28,7 +28,7 @@ def seconds(model: Any, prompt: int, reply: int, ours: bool) -> float:
     ids = torch.randint(4000, (1, prompt + reply), device=hardware.device())
     in_reply = (torch.arange(prompt + reply, device=ids.device) >= prompt)[None]
     started = time.perf_counter()
-    loss = -model(ids, in_reply).mean() if ours else model(ids, labels=ids.where(in_reply, -100), use_cache=False).loss
+    loss = -model(ids, in_reply).sum() if ours else model(ids, labels=ids.where(in_reply, -100), use_cache=False).loss
     loss.backward()
     loss.item()  # waits for a GPU
     return time.perf_counter() - started

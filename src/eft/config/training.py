@@ -1,8 +1,8 @@
 """The settings of SFT and KTO."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
 from eft.config.base import Lora, Model, Settings, UserPath
 
@@ -41,6 +41,9 @@ class TrainingConfig(Settings):
     out: UserPath
     batch_size: PositiveInt
     num_tasks: PositiveInt | None
+    where: str | None
+    chat_data: UserPath | None = None  # this and the next are SFT's alone
+    chat_share: Annotated[float, Field(gt=0, lt=1)] = 0.1
     token_budget: PositiveInt | None
     validation_samples: NonNegativeInt
     seed: NonNegativeInt
@@ -77,6 +80,8 @@ class TrainingConfig(Settings):
         keys = {}
         if self.peft is None:
             keys["lora"] = "it needs peft=lora"
+        if self.chat_data is None:
+            keys["chat_share"] = "it needs chat_data="
         if not self.dry_run:
             keys["gpus"] = "it is for dry_run=true; to train on several GPUs, use `accelerate launch`"
         return keys

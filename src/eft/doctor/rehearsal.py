@@ -92,6 +92,7 @@ def _random_samples(lengths: list[int], vocabulary: int) -> Samples:
     columns = {
         "input_ids": [stream.integers(vocabulary, size=length, dtype=np.int32) for length in lengths],
         "length": lengths,
+        "conversation": [None] * len(lengths),
         "prompt_length": [length * _PAPER_PROMPT // (_PAPER_PROMPT + _PAPER_REPLY) for length in lengths],
     }
     return Samples(Dataset.from_dict(columns), "random", list(range(len(lengths))), {})
@@ -109,8 +110,7 @@ def rehearse(plan: TrainingPlan) -> list[Finding]:
     advice = why_it_cannot_fit(plan)
     if hardware.over_ranks([float(advice is not None)])[0]:
         return [Finding("memory", "failed", advice or "another rank has too little free memory")]
-    pairs = [(row, row) for row in plan.train.rows]
-    flops = forward_flops(plan.architecture, plan.memory.parameters, plan.train, pairs)
+    flops = forward_flops(plan.architecture, plan.memory.parameters, plan.train, plan.train.rows)
     if plan.placement.device == "cpu" and flops > _MOST_CPU_FLOPS:
         return [Finding("speed", "skipped", "steps of this model and length would take too long on a CPU")]
 
@@ -124,8 +124,7 @@ def rehearse(plan: TrainingPlan) -> list[Finding]:
 
 
 def _mean_loss(micro_steps: MicroSteps, samples: Samples, rows: Any) -> dict[str, float]:
-    tokens = sum(samples.reply_length((row, row)) for row in rows)
-    return {"loss": micro_steps.loss(samples, rows, lambda _, log_probs: -log_probs.sum() / tokens)}
+    return {"loss": micro_steps.mean_nll(samples, rows)}
 
 
 def _memory(plan: TrainingPlan, measured: float) -> Finding:

@@ -11,6 +11,7 @@ from eft.errors import UserError, first_line
 
 _DEFAULT = "{%- if enable_thinking is not defined %}{%- set enable_thinking = MODE %}{%- endif %}"
 _ANY_DEFAULT = re.compile("^" + re.escape(_DEFAULT).replace("MODE", "(true|false)"))
+_CUT = "<cut off here>"  # marks, within the template's text, where a reply's own ends
 _QUESTION = [{"role": "user", "content": "?"}]
 
 
@@ -33,17 +34,27 @@ def split_sample(tokenizer: Any, row: Mapping[str, Any]) -> tuple[str, str]:
     """The prompt as a server would build it, and the supervised text that follows.
 
     Thinking is on only for a sample that has reasoning. An empty think block is then part of the prompt, and
-    the model is never taught to write one.
+    the model is never taught to write one. A reply that was cut off ends where its text does.
     """
     mode = row["chat_template_kwargs"]
     prompt = generation_prompt(tokenizer, row["prompt"], mode["enable_thinking"])
-    whole = tokenizer.apply_chat_template(row["prompt"] + row["completion"], tokenize=False, **mode)
+    (reply,) = row["completion"]
+    if has_no_end(row):
+        last = "content" if reply["content"] else "reasoning_content"
+        reply = {**reply, last: reply[last] + _CUT}
+    whole = tokenizer.apply_chat_template([*row["prompt"], reply], tokenize=False, **mode)
     if not whole.startswith(prompt):
         raise UserError(
             f"the chat template of {tokenizer.name_or_path} writes one prompt for training and another for "
             "generation, so the model would be served with a prompt that it never saw"
         )
-    return prompt, whole[len(prompt) :]
+    supervised = whole[len(prompt) :]
+    return prompt, supervised.rpartition(_CUT)[0] if has_no_end(row) else supervised
+
+
+def has_no_end(row: Mapping[str, Any]) -> bool:
+    """Whether a row's reply was cut off. Only KTO's negatives can be."""
+    return row.get("outcome") == "cut_off"
 
 
 def original_template(tokenizer: Any) -> str:

@@ -35,10 +35,13 @@ def load_model(
     """
     base, *adapters = model_parts(folder, under)
     attention = attention or best_attention(bf16=dtype == torch.bfloat16)
+    merges = bool(adapters) and lora is None
+    # Round only after the merge, since an adapter's small changes would vanish in weights that are rounded already.
+    loaded_as = "auto" if merges and dtype == torch.bfloat16 else dtype
     try:
         # By default transformers would fetch kernels from the hub, and undo `fuse_layers` whenever training starts.
         model, found = AutoModelForCausalLM.from_pretrained(
-            base, dtype=dtype, attn_implementation=attention, output_loading_info=True, use_kernels=False
+            base, dtype=loaded_as, attn_implementation=attention, output_loading_info=True, use_kernels=False
         )
     except SafetensorError as error:
         raise UserError(f"the weights in {base} are damaged ({error})") from None
@@ -51,7 +54,11 @@ def load_model(
             model.config.tie_word_embeddings = False
             head.weight = torch.nn.Parameter(head.weight.detach().clone())
         model = PeftModel.from_pretrained(model, adapters[0], is_trainable=lora is not None)
-        return model if lora else model.merge_and_unload().requires_grad_()
+        if merges:
+            model = model.merge_and_unload().requires_grad_()
+            for parameter in model.parameters():
+                parameter.data = parameter.data.to(dtype)
+        return model
     return add_adapter(model, lora) if lora else model
 
 
@@ -90,7 +97,7 @@ def token_log_probs(head: Any, hidden: torch.Tensor, targets: torch.Tensor, temp
 
 
 def score_replies_only(model: Any) -> None:
-    """Turn `model(input_ids, in_reply)` into each row's log-probability of its reply.
+    """Turn `model(input_ids, in_reply)` into the log-probability of each token that is in a reply, and 0 elsewhere.
 
     Rows are padded on the right, which a causal model cannot see, so there is no mask and no state passes
     between samples. The head and the last layer's MLP run on reply tokens alone.
@@ -108,8 +115,8 @@ def score_replies_only(model: Any) -> None:
         with recomputing_elementwise() if recompute_elementwise else nullcontext():
             hidden = backbone(input_ids=input_ids, use_cache=False).last_hidden_state
         log_probs = head(hidden.flatten(0, 1).index_select(0, predicts), input_ids.flatten()[predicts + 1])
-        by_token: torch.Tensor = log_probs.new_zeros(input_ids.numel()).index_copy(0, predicts, log_probs)
-        return by_token.view(input_ids.shape).sum(dim=1)
+        by_token: torch.Tensor = log_probs.new_zeros(input_ids.numel()).index_copy(0, predicts + 1, log_probs)
+        return by_token.view(input_ids.shape)
 
     # Through the head's own call, ZeRO-3 gathers and prefetches its weight like any other.
     head.forward = partial(token_log_probs, head)

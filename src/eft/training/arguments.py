@@ -1,10 +1,8 @@
 """Our config as TRL's and DeepSpeed's."""
 
-import netrc
 import os
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -19,6 +17,7 @@ from eft.identity import digest
 from eft.machine import RECIPE
 from eft.models import hardware, internals
 from eft.runs import read_json
+from eft.tracking import use_wandb
 
 _CONFIG_CLASSES = {"sft": SFTConfig, "kto": KTOConfig}
 
@@ -98,13 +97,8 @@ def _prepare_for_deepspeed(zero: dict[str, Any]) -> None:
 
 
 def _use_wandb(config: TrainingConfig) -> bool:
-    logged_in = "WANDB_API_KEY" in os.environ
-    with suppress(OSError, netrc.NetrcParseError):
-        logged_in |= "api.wandb.ai" in netrc.netrc().hosts
-    if not (logged_in if config.wandb is None else config.wandb):
+    if not use_wandb(config.wandb):
         return False
-    if not logged_in and os.environ.get("WANDB_MODE") not in ("offline", "disabled"):
-        raise UserError("wandb=true, but you are not logged in; run `wandb login`, or set WANDB_MODE=offline")
     run_id = digest(str(config.out), config.trainer, config.seed)[:16]
     defaults = {"PROJECT": "eft", "DIR": str(config.out), "RUN_ID": run_id, "RESUME": "allow"}
     os.environ.update({f"WANDB_{key}": value for key, value in defaults.items()} | dict(os.environ))

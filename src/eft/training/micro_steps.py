@@ -10,7 +10,7 @@ import torch
 from eft.models import hardware
 from eft.models.loading import recompute_first
 from eft.training.plan import TrainingPlan
-from eft.training.samples import Pair, Samples
+from eft.training.samples import Chain, Pair, Samples
 from eft.training.schedule import deal, padded_size
 
 Loss = Callable[[list[Pair], torch.Tensor], torch.Tensor]  # a micro-batch's share of its batch's loss
@@ -57,20 +57,27 @@ class MicroSteps:
                 total += loss.item()  # this waits for the GPU, so it comes last
         return hardware.over_ranks([total])[0]
 
+    def mean_nll(self, samples: Samples, rows: Sequence[int]) -> float:
+        """The `loss` that is the mean negative log-likelihood of the reply tokens."""
+        reply_tokens = sum(samples.reply_length((row, row)) for row in rows)
+        return self.loss(samples, rows, lambda _, log_probs: -log_probs.sum() / reply_tokens)
+
     def _micro_steps(self, samples: Samples, pairs: Sequence[Pair]) -> Iterator[tuple[list[Pair], torch.Tensor]]:
         config = self.plan.config
         placement = self.plan.placement
-        dealt = deal(pairs, samples.length, placement.ranks, placement.micro_batch_tokens)
+        dealt = deal(samples.chains(pairs), samples.chain_length, placement.ranks, placement.micro_batch_tokens)
         for batches in dealt:
             if hardware.over_ranks([float(self.terminated())])[0]:
                 raise Terminated
-            tokens = max(padded_size(batch, samples.length) for batch in batches)
+            tokens = max(padded_size(batch, samples.chain_length) for batch in batches)
             recomputation = self._memory.recomputation(tokens, config.recompute)
             recompute_first(self.model, recomputation.layers)
             if placement.sharded:
                 self.engine.set_gradient_accumulation_boundary(batches is dealt[-1])
             batch = batches[hardware.rank()]
-            yield batch, self.engine(*_collate(samples, batch), recomputation.elementwise)[: len(batch)]
+            by_token = self.engine(*_collate(samples, batch), recomputation.elementwise)
+            replies = [by_token[row, _reply(samples, pair)].sum() for row, chain in enumerate(batch) for pair in chain]
+            yield [pair for chain in batch for pair in chain], torch.stack(replies) if batch else by_token[:0, 0]
 
 
 def _casting_weights_once() -> Any:
@@ -78,15 +85,21 @@ def _casting_weights_once() -> Any:
     return torch.autocast(hardware.device().type, enabled=False)
 
 
-def _collate(samples: Samples, batch: Sequence[Pair]) -> tuple[torch.Tensor, torch.Tensor]:
+def _reply(samples: Samples, pair: Pair) -> slice:
+    """Where a pair's reply lies among its tokens."""
+    return slice(samples.prompt_length(pair), samples.length(pair))
+
+
+def _collate(samples: Samples, batch: Sequence[Chain]) -> tuple[torch.Tensor, torch.Tensor]:
     """Token ids padded on the right, and which of them are in a reply.
 
     A rank with no samples gets a filler, whose result is dropped: under ZeRO-3 it must still take part.
     """
-    shape = (len(batch), max(map(samples.length, batch))) if batch else (1, 2)
+    shape = (len(batch), max(map(samples.chain_length, batch))) if batch else (1, 2)
     ids = np.zeros(shape, np.int64)
     in_reply = np.full(shape, not batch)
-    for row, pair in enumerate(batch):
-        ids[row, : samples.length(pair)] = samples.tokens(pair)
-        in_reply[row, samples.prompt_length(pair) : samples.length(pair)] = True
+    for row, chain in enumerate(batch):
+        ids[row, : samples.chain_length(chain)] = samples.tokens(chain[0])
+        for pair in chain:
+            in_reply[row, _reply(samples, pair)] = True
     return torch.from_numpy(ids).to(hardware.device()), torch.from_numpy(in_reply).to(hardware.device())

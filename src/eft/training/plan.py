@@ -26,9 +26,18 @@ from eft.models.placement import Placement, read_architecture
 from eft.models.weights import model_folder
 from eft.runs import began_in_format_1, open_run
 from eft.training import arguments, resume, speedups
+from eft.training.chat_data import ChatMix, mix_in_chats
 from eft.training.preflight import identify_training
-from eft.training.samples import Samples, load_samples
-from eft.training.schedule import MICRO_BATCH_TOKENS, deal, endless_batches, longest_first, padded_size, within_budget
+from eft.training.samples import NO_TASK, Samples, load_samples
+from eft.training.schedule import (
+    MICRO_BATCH_TOKENS,
+    deal,
+    endless_batches,
+    epoch_batches,
+    longest_first,
+    padded_size,
+    within_budget,
+)
 
 MODEL = "model"
 _H200_AVAILABLE_GB = 126  # 90% of the card, for planning away from the GPUs
@@ -50,6 +59,7 @@ class TrainingPlan:
     placement: Placement
     memory: MemoryPlan
     zero: dict[str, Any] | None
+    chats: ChatMix | None = None
 
     @classmethod
     def make(cls, stage: str, config: TrainingConfig, data: Prepared) -> "TrainingPlan":
@@ -63,22 +73,44 @@ class TrainingPlan:
         tokenizer = load_tokenizer(folder)
 
         limit = config.trainer["max_length"] or config.model.max_length
-        train = load_samples(data, stage, "train", tokenizer, limit, tasks)
+        train = load_samples(data, stage, "train", tokenizer, limit, tasks, config.where)
+        if not train.rows and not any(train.dropped.values()):
+            raise UserError(f"no {stage.upper()} sample in {data.folder} matches where={config.where!r}")
         if not train.rows:
             raise UserError(
                 f"no samples are left: {train.dropped['too_long']} are longer than {limit} tokens, and samples "
                 "are never truncated; raise model.max_length"
             )
-        validation = load_samples(data, stage, "validation", tokenizer, limit)
+        validation = load_samples(data, stage, "validation", tokenizer, limit, where=config.where)
         del validation.rows[config.validation_samples :]
         set_default_thinking(tokenizer, train.mostly_thinking)
+        chats = None
+        if config.chat_data:
+            chats = mix_in_chats(train, config, tokenizer, limit)
+            train = chats.train
 
         placement, zero = choose_placement(config)
         memory = plan_memory(architecture, placement, *available_and_capacity(config))
         steps = _steps(config, train)
         return cls(
-            stage, config, data, folder, architecture, tokenizer, train, validation, steps, placement, memory, zero
+            stage,
+            config,
+            data,
+            folder,
+            architecture,
+            tokenizer,
+            train,
+            validation,
+            steps,
+            placement,
+            memory,
+            zero,
+            chats,
         )
+
+    @property
+    def validates(self) -> bool:
+        return bool(self.validation.rows or (self.chats and self.chats.validation.rows))
 
     @cached_property
     def weights_hash(self) -> str:
@@ -87,10 +119,10 @@ class TrainingPlan:
     @cached_property
     def micro_step_sizes(self) -> set[int]:
         """The tokens of each micro-step's largest micro-batch, by which all ranks choose what to recompute."""
-        length = self.train.length
+        length = self.train.chain_length
         ranks = self.placement.ranks
         limit = self.placement.micro_batch_tokens
-        dealt = (deal([(row, row) for row in step], length, ranks, limit) for step in self.steps)
+        dealt = (deal(self.train.chains_of_rows(step), length, ranks, limit) for step in self.steps)
         return {padded_size(batches[0], length) for micro_steps in dealt for batches in micro_steps}
 
     @property
@@ -121,7 +153,7 @@ class TrainingPlan:
             # Rounded down: warm-up starts at a rate of 0, which would waste the first step of a short run.
             warmup_steps=int(warmup * len(self.steps) if warmup < 1 else warmup),
             bf16=self.placement.bf16,
-            eval_strategy="steps" if self.validation.rows else "no",
+            eval_strategy="steps" if self.validates else "no",
             save_total_limit=None,  # `resume.writing` prunes
             **stage_settings,
         )
@@ -147,7 +179,7 @@ class TrainingPlan:
     def provenance(self, origin: Provenance, steps: int) -> Provenance:
         """The provenance of the weights after this many steps."""
         seen = sorted({row for step in self.steps[:steps] for row in step})
-        tasks = sorted(set(self.train.column("task")[seen].tolist()))
+        tasks = sorted(set(self.train.column("task")[seen].tolist()) - {NO_TASK})
         stage = {
             "stage": self.stage,
             "samples": len(seen),
@@ -157,7 +189,16 @@ class TrainingPlan:
             "lora": self.placement.lora is not None,
             "sources": self.data.summary["sources"],
         }
-        return replace(origin.after(stage, tasks, self.data.held_out_among(tasks)), thinking=self.train.mostly_thinking)
+        after = origin.after(stage, tasks, self.data.held_out_among(tasks), self._choices())
+        return replace(after, thinking=self.train.mostly_thinking)
+
+    def _choices(self) -> dict[str, Any]:
+        """What decided which samples were trained on, in `eft prepare` and here."""
+        config = self.config
+        choices = {**self.data.choices, **config.model_dump(include={"where", "num_tasks", "token_budget", "seed"})}
+        if config.chat_data:
+            choices |= {"chat_data": config.chat_data.name, "chat_share": config.chat_share}
+        return choices
 
     @contextmanager
     def output(self) -> Iterator[bool]:
@@ -243,15 +284,16 @@ def _steps(config: TrainingConfig, train: Samples) -> list[list[int]]:
         return train.length((row, row))
 
     settings = config.trainer
-    per_epoch = math.ceil(len(train.rows) / config.batch_size)
     seed = None if settings.get("train_sampling_strategy") == "sequential" else config.seed
-    batches = endless_batches(train.rows, config.batch_size, seed)
+    groups = train.by_conversation()
+    per_epoch = len(list(epoch_batches(groups, config.batch_size, seed, epoch=0)))
+    batches = endless_batches(groups, config.batch_size, seed)
     if settings["max_steps"] > 0:
         steps = list(islice(batches, settings["max_steps"]))
         if config.token_budget and not began_in_format_1(config.out):  # which ignored a budget beside max_steps
-            steps = within_budget(steps, length, config.token_budget)
+            steps = within_budget(steps, train.computed_tokens, config.token_budget)
     elif config.token_budget:
-        steps = within_budget(batches, length, config.token_budget)
+        steps = within_budget(batches, train.computed_tokens, config.token_budget)
     elif settings["num_train_epochs"] > 0:
         steps = list(islice(batches, math.ceil(settings["num_train_epochs"] * per_epoch)))
     else:

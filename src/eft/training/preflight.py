@@ -1,9 +1,12 @@
 """What a training run depends on, worked out without importing torch, so that a finished one is known at once."""
 
+from pathlib import Path
 from typing import Any
 
 from eft.config import TrainingConfig
 from eft.data.prepared import Prepared
+from eft.data.where import Where
+from eft.errors import UserError
 from eft.identity import Identity, digest, digest_files
 from eft.migration import weights_hash
 from eft.models import claim_device
@@ -11,25 +14,35 @@ from eft.models.checkpoints import TINY, hash_model, locate, model_parts
 from eft.runs import NOTHING_UPCOMING, Upcoming, is_finished, read_manifest
 
 
+def digest_chat_data(path: Path) -> str:
+    if not path.is_file():
+        raise UserError(f"chat_data={path} is not a file")
+    return digest_files([path])
+
+
 def identify_training(stage: str, config: TrainingConfig, upcoming: Upcoming = NOTHING_UPCOMING) -> Identity:
     weights = config.model.weights
     inputs = {}
+    if config.where:
+        Where.parse(config.where)
     if not upcoming.includes(config.data):
         data = Prepared.open(config.data)
         files = [digest_files(data.files(stage, split)) for split in ("train", "validation")]
         inputs["data"] = digest(files, data.training_tasks(config.num_tasks, config.seed))
+        if config.chat_data:
+            inputs["data"] = digest(inputs["data"], digest_chat_data(config.chat_data))
     if not upcoming.includes(weights):
         inputs["weights"] = TINY if weights == TINY else hash_model(locate(weights))
 
     def inputs_in_format_1() -> dict[str, Any]:
         from eft.models.chat import load_tokenizer
         from eft.models.weights import model_folder
-        from eft.training.samples import tokens_key
+        from eft.training.samples import split_key
 
         if upcoming.includes(config.data, weights):
             return {}
         folder = model_folder(weights)
-        key = tokens_key(Prepared.open(config.data), stage, "train", load_tokenizer(folder))
+        key = split_key(Prepared.open(config.data), stage, "train", load_tokenizer(folder))
         return {"data": key, "weights": weights_hash(model_parts(folder))}
 
     return Identity.of(stage, config, inputs, inputs_in_format_1)

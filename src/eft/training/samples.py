@@ -1,36 +1,23 @@
-"""Prepared samples as one model's tokens: cached on disk, memory-mapped, and never truncated."""
+"""Prepared samples as one model's tokens: memory-mapped, and never truncated."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from datasets import Dataset
-from filelock import FileLock
 from numpy.typing import NDArray
 
 from eft.data.prepared import Prepared
-from eft.identity import digest, digest_files
-from eft.machine import cache_dir
-from eft.models.chat import end_of_turn, original_template, split_sample
+from eft.identity import digest_files
 from eft.terminal import progress
+from eft.training.tokenising import cached_tokens, tokens_key
 
 Pair = tuple[int, int]  # whose prompt and whose reply; they differ only in KTO's estimate of the KL term
-
-_SCHEMA = pa.schema(
-    {
-        "input_ids": pa.list_(pa.int32()),
-        "length": pa.int64(),
-        "prompt_length": pa.int64(),
-        "task": pa.string(),
-        "desirable": pa.bool_(),
-        "thinking": pa.bool_(),
-        "ends_once": pa.bool_(),
-    }
-)
+# Samples that go through the model as one sequence: the first one's tokens, which begin with each of the others'.
+Chain = list[Pair]
+NO_TASK = ""  # what an ordinary chat has in the column of tasks
 
 
 @dataclass(frozen=True)
@@ -42,17 +29,35 @@ class Samples:
     rows: list[int]
     dropped: Mapping[str, int]
 
+    @classmethod
+    def whole_ones(cls, dataset: Any, key: str, wanted: NDArray[np.bool_], max_length: int) -> "Samples":
+        """The `wanted` rows, less those that cannot be trained on as they are."""
+        every = cls(dataset, key, [], {})
+        # A reply that quotes the end-of-turn token would teach the model to stop in the middle.
+        checks = {"too_long": every.column("length") <= max_length, "stop_token": every.column("ends_once")}
+        dropped = {}
+        for reason, fine in checks.items():
+            dropped[reason] = int((wanted & ~fine).sum())
+            wanted = wanted & fine
+        return cls(dataset, key, np.flatnonzero(wanted).tolist(), dropped)
+
     def column(self, name: str) -> NDArray[Any]:
         return np.asarray(self.dataset.data.column(name))
 
     @property
     def mostly_thinking(self) -> bool:
-        return bool(self.column("thinking")[self.rows].mean() >= 0.5)
+        """Whether at least half of the samples from searches have reasoning."""
+        from_searches = self.column("task")[self.rows] != NO_TASK
+        return bool(self.column("thinking")[self.rows][from_searches].mean() >= 0.5)
 
     @cached_property
     def _lengths(self) -> tuple[list[int], list[int]]:
         prompts = self.column("prompt_length")
         return prompts.tolist(), (self.column("length") - prompts).tolist()
+
+    @cached_property
+    def _conversations(self) -> list[str | None]:
+        return list(self.column("conversation"))
 
     def prompt_length(self, pair: Pair) -> int:
         return self._lengths[0][pair[0]]
@@ -67,53 +72,72 @@ class Samples:
         first, second = (self.dataset.data.column("input_ids")[row].values.to_numpy() for row in pair)
         return np.concatenate([first[: self.prompt_length(pair)], second[-self.reply_length(pair) :]])
 
+    def by_conversation(self) -> list[list[int]]:
+        """The used rows, with those of one conversation together and any other alone."""
+        groups: dict[str | int, list[int]] = defaultdict(list)
+        for row in self.rows:
+            groups[self._conversations[row] or row].append(row)
+        return list(groups.values())
 
-def tokens_key(data: Prepared, stage: str, split: str, tokenizer: Any) -> str:
-    """A hash of everything that a split's tokens depend on."""
-    vocabulary = tokenizer.backend_tokenizer.to_str()
-    return digest(digest_files(data.files(stage, split)), vocabulary, original_template(tokenizer), _SCHEMA.names)
+    def chains(self, pairs: Iterable[Pair]) -> list[Chain]:
+        """The sequences that score these pairs, computing a conversation's history once where its tokens allow.
+
+        They do not if the chat template writes a turn differently once it is past, as when it drops the reasoning.
+        """
+        groups: dict[str | Pair, list[Pair]] = defaultdict(list)
+        for pair in pairs:
+            prompt, reply = pair
+            conversation = self._conversations[prompt] if prompt == reply else None
+            groups[conversation or pair].append(pair)
+        return [chain for turns in groups.values() for chain in self._chains_of(turns)]
+
+    def _chains_of(self, turns: list[Pair]) -> list[Chain]:
+        chains: list[Chain] = []
+        for turn in sorted(turns, key=self.length, reverse=True):
+            if chain := next((chain for chain in chains if self._begins_with(chain[0], turn)), None):
+                chain.append(turn)
+            else:
+                chains.append([turn])
+        return chains
+
+    def _begins_with(self, longer: Pair, shorter: Pair) -> bool:
+        return np.array_equal(self.tokens(longer)[: self.length(shorter)], self.tokens(shorter))
+
+    def chain_length(self, chain: Chain) -> int:
+        return self.length(chain[0])
+
+    def chains_of_rows(self, rows: Iterable[int]) -> list[Chain]:
+        return self.chains((row, row) for row in rows)
+
+    def computed_tokens(self, rows: Iterable[int]) -> int:
+        """How many tokens go through the model for a step of these rows."""
+        return sum(map(self.chain_length, self.chains_of_rows(rows)))
+
+
+def split_key(data: Prepared, stage: str, split: str, tokenizer: Any) -> str:
+    return tokens_key(digest_files(data.files(stage, split)), tokenizer)
 
 
 def load_samples(
-    data: Prepared, stage: str, split: str, tokenizer: Any, max_length: int, tasks: Sequence[str] | None = None
+    data: Prepared,
+    stage: str,
+    split: str,
+    tokenizer: Any,
+    max_length: int,
+    tasks: Sequence[str] | None = None,
+    where: str | None = None,
 ) -> Samples:
-    key = tokens_key(data, stage, split, tokenizer)
-    path = cache_dir("tokens") / f"{key}.arrow"
-    with FileLock(f"{path}.lock"):  # one rank tokenises and the others wait
-        if not path.exists():
-            _tokenise(data, stage, split, tokenizer, path.with_suffix(".partial"))
-            path.with_suffix(".partial").rename(path)
-    every = Samples(Dataset.from_file(str(path)), key, [], {})
-    keep = np.full(len(every.dataset), True) if tasks is None else np.isin(every.column("task"), tasks)
-    # A reply that quotes the end-of-turn token would teach the model to stop in the middle.
-    dropped = {}
-    for reason, fine in (("too_long", every.column("length") <= max_length), ("stop_token", every.column("ends_once"))):
-        dropped[reason] = int((keep & ~fine).sum())
-        keep &= fine
-    return Samples(every.dataset, key, np.flatnonzero(keep).tolist(), dropped)
-
-
-def _tokenise(data: Prepared, stage: str, split: str, tokenizer: Any, path: Path) -> None:
-    stop = end_of_turn(tokenizer)
-    encode = tokenizer.backend_tokenizer.encode_batch_fast
-    tokenizer.backend_tokenizer.no_truncation()  # a tokenizer.json can ask for either
-    tokenizer.backend_tokenizer.no_padding()
     total = data.summary["samples"][stage][split]
-    with pa.ipc.new_stream(str(path), _SCHEMA) as writer, progress(f"Tokenising {split}", total) as advance:
-        for rows in data.rows(stage, split):
-            texts = [text for row in rows for text in split_sample(tokenizer, row)]
-            ids = [encoding.ids for encoding in encode(texts, add_special_tokens=False)]
-            records = [
-                {
-                    "input_ids": prompt + reply,
-                    "length": len(prompt) + len(reply),
-                    "prompt_length": len(prompt),
-                    "task": row["task"],
-                    "desirable": row.get("label", True),
-                    "thinking": row["chat_template_kwargs"]["enable_thinking"],
-                    "ends_once": reply.count(stop) == 1,
-                }
-                for row, prompt, reply in zip(rows, ids[::2], ids[1::2], strict=True)
-            ]
-            writer.write_batch(pa.RecordBatch.from_pylist(records, _SCHEMA))
-            advance(len(rows))
+    wanted = np.array(data.matching(where, stage, split), bool) if where else np.full(total, True)
+
+    def read() -> Iterator[list[dict[str, Any]]]:
+        with progress(f"Tokenising {split}", total) as advance:
+            for rows in data.rows(stage, split):
+                yield rows
+                advance(len(rows))
+
+    key = split_key(data, stage, split, tokenizer)
+    dataset = cached_tokens(key, read, tokenizer)
+    if tasks is not None:
+        wanted &= np.isin(np.asarray(dataset.data.column("task")), tasks)
+    return Samples.whole_ones(dataset, key, wanted, max_length)

@@ -4,7 +4,7 @@ The steps do not depend on the number of ranks, so neither does the gradient.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import count, zip_longest
 from typing import TypeVar
 
 import numpy as np
@@ -15,19 +15,41 @@ MICRO_BATCH_TOKENS = {"cuda": 4096, "cpu": 1024}  # enough to fill a GPU; on the
 _MAX_PADDING = 1.1
 
 
-def endless_batches(rows: Sequence[int], batch_size: int, seed: int | None) -> Iterator[list[int]]:
-    """Global batches, epoch after epoch. With no seed, the rows stay in order."""
+def epoch_batches(groups: Sequence[list[int]], batch_size: int, seed: int | None, epoch: int) -> Iterator[list[int]]:
+    """One epoch's global batches. With no seed, the groups of rows stay in order.
+
+    A group, such as the turns of a conversation, is never divided, so a batch may have more than `batch_size` rows.
+    """
+    order = range(len(groups)) if seed is None else np.random.default_rng([seed, epoch]).permutation(len(groups))
+    batch: list[list[int]] = []
+    size = 0
+    for place in order:
+        batch.append(groups[place])
+        size += len(groups[place])
+        if size >= batch_size:
+            yield _in_turn(batch)
+            batch = []
+            size = 0
+    if batch:
+        yield _in_turn(batch)
+
+
+def _in_turn(groups: list[list[int]]) -> list[int]:
+    """A row of each group, then a second of each, so that neighbours in a batch are unrelated, as KTO assumes."""
+    return [row for rows in zip_longest(*groups) for row in rows if row is not None]
+
+
+def endless_batches(groups: Sequence[list[int]], batch_size: int, seed: int | None) -> Iterator[list[int]]:
     for epoch in count():
-        order = list(rows) if seed is None else np.random.default_rng([seed, epoch]).permutation(rows).tolist()
-        yield from (order[start : start + batch_size] for start in range(0, len(order), batch_size))
+        yield from epoch_batches(groups, batch_size, seed, epoch)
 
 
-def within_budget(batches: Iterable[list[int]], length: Callable[[int], int], tokens: int) -> list[list[int]]:
+def within_budget(batches: Iterable[list[int]], cost: Callable[[list[int]], int], tokens: int) -> list[list[int]]:
     """The first batches, up to the one that reaches `tokens`."""
     steps = []
     for batch in batches:
         steps.append(batch)
-        tokens -= sum(map(length, batch))
+        tokens -= cost(batch)
         if tokens <= 0:
             break
     return steps

@@ -29,11 +29,10 @@ class StepLog:
     def end_step(self, rows: list[int]) -> None:
         plan = self._plan
         counted = self._since_last_line
-        pairs = [(row, row) for row in rows]
         counted["seconds"] += time.perf_counter() - self._started
         counted["steps"] += 1
-        counted["tokens"] += sum(map(plan.train.length, pairs))
-        counted["flops"] += 3 * forward_flops(plan.architecture, plan.memory.parameters, plan.train, pairs)
+        counted["tokens"] += plan.train.computed_tokens(rows)
+        counted["flops"] += 3 * forward_flops(plan.architecture, plan.memory.parameters, plan.train, rows)
 
     def speed(self, step: int) -> dict[str, float]:
         """The speed figures since the last line. Every rank must call this.

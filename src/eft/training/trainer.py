@@ -54,7 +54,7 @@ class StepTrainer(Trainer):
             model=model,
             args=arguments,
             train_dataset=plan.train.dataset,
-            eval_dataset=plan.validation.dataset if plan.validation.rows else None,
+            eval_dataset=plan.validation.dataset if plan.validates else None,
             processing_class=plan.tokenizer,
         )
         self.remove_callback(PrinterCallback)
@@ -106,9 +106,14 @@ class StepTrainer(Trainer):
 
     @override
     def evaluate(self, *_: Any, **__: Any) -> dict[str, float]:
+        self._get_ready()
         self.model_wrapped.eval()
+        metrics = {}
         with torch.no_grad():
-            metrics = self._batch_loss(self.micro_steps, self.plan.validation, self.plan.validation.rows)
+            if self.plan.validation.rows:
+                metrics = self._batch_loss(self.micro_steps, self.plan.validation, self.plan.validation.rows)
+            if (chats := self.plan.chats) and chats.validation.rows:
+                metrics["chat_loss"] = self.micro_steps.mean_nll(chats.validation, chats.validation.rows)
         metrics = {f"eval_{key}": value for key, value in metrics.items()}
         self.log(metrics)
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
@@ -119,15 +124,13 @@ class StepTrainer(Trainer):
         if "loss" in logs:
             logs.update(self._last | logs | self._step_log.speed(self.state.global_step))
         super().log(logs, start_time)
-        if logs.keys() & {"loss", "eval_loss"}:
+        if logs.keys() & {"loss", "eval_loss", "eval_chat_loss"}:
             self._step_log.write(self.state.global_step, logs)
 
     @override
     def _run_epoch(self, **kwargs: Any) -> None:
         """Run all of the plan's steps, which are the Trainer's one "epoch"."""
-        self.micro_steps = MicroSteps(self.plan, self.model, self.model_wrapped, lambda: self._terminated)
-        if self._before_first_step:
-            self._before_first_step(self.micro_steps, self.state.global_step == 0)
+        self._get_ready()
         self._steps_seen = self.state.global_step
         with progress(self.plan.stage.upper(), len(self.plan.steps), self._steps_seen) as self._advance:
             super()._run_epoch(**kwargs)
@@ -152,7 +155,7 @@ class StepTrainer(Trainer):
             self._steps_seen = step
             self._step_log.end_step(plan.steps[step - 1])
             self._advance(note=f"loss {self._last['loss']:.3f}")
-        self.state.epoch = step / math.ceil(len(plan.train.rows) / plan.config.batch_size)
+        self.state.epoch = sum(map(len, plan.steps[:step])) / len(plan.train.rows)
         if step == len(plan.steps):
             self.control.should_save = False  # the model itself is about to be saved
         super()._maybe_log_save_evaluate(*args, **kwargs)
@@ -163,6 +166,13 @@ class StepTrainer(Trainer):
         with resume.writing(self._checkpoint, self.plan.placement, keep=self.plan.config.trainer["save_total_limit"]):
             super()._save_checkpoint(model, trial)
             self._write_provenance(self._checkpoint)
+
+    def _get_ready(self) -> None:
+        """Once the model is sharded, and before the first step or validation, whichever comes first."""
+        if not hasattr(self, "micro_steps"):
+            self.micro_steps = MicroSteps(self.plan, self.model, self.model_wrapped, lambda: self._terminated)
+            if self._before_first_step:
+                self._before_first_step(self.micro_steps, self.state.global_step == 0)
 
     def _write_provenance(self, folder: Path) -> None:
         if self._origin:
