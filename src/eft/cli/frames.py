@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from eft.data.discovery import Source, discover, formats
 from eft.data.prepared import Prepared
 from eft.data.scan import scored_as_asked
 from eft.errors import UserError
+from eft.probe.outcomes import PROBE_FILE, ProbeFile
 from eft.prompts import normalise
 from eft.records import Transition, is_broken, score
 from eft.runs import read_manifest
@@ -86,14 +87,16 @@ def _samples(data: Prepared) -> Iterator[dict[str, Any]]:
 
 
 def results(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """A row for each task and seed of a finished search, or for each logged step of a training run."""
+    """A row for each task and seed of a finished search, each reply of a probe, or each logged step of a training."""
     path = Path(folder).expanduser()
     manifest = read_manifest(path) or {}
-    if manifest.get("stage") in ("sft", "kto") and (path / "metrics.jsonl").exists():
+    if manifest.get("stage") == "probe":
+        return pd.DataFrame(_probe_replies(path, manifest))
+    if manifest.get("stage") in ("sft", "kto", "rl") and (path / "metrics.jsonl").exists():
         whole_lines = (path / "metrics.jsonl").read_text().split("\n")[:-1]  # it may be being written
         return pd.DataFrame(map(json.loads, whole_lines))
     if not (manifest.get("finished") and (path / RESULTS).exists()):
-        raise UserError(f"{path} holds neither a finished search nor the steps of a training run")
+        raise UserError(f"{path} holds neither a finished search, nor a probe, nor the steps of a training run")
     saved = ResultsFile.read(path)
     rows = []
     for result in saved.results:
@@ -101,3 +104,15 @@ def results(folder: str | os.PathLike[str]) -> pd.DataFrame:
         del row["outcomes"]
         rows.append(row | asdict(result.outcomes or AttemptCounts()))
     return pd.DataFrame(rows)
+
+
+def _probe_replies(folder: Path, manifest: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """A probe of checkpoints has a probe of each inside it."""
+    of_checkpoints = manifest["finished"] and "checkpoints" in manifest["inputs"]
+    for part in sorted(path.parent for path in folder.glob(f"*/{PROBE_FILE}")) if of_checkpoints else [folder]:
+        saved = ProbeFile.read(part)
+        who = {"model": saved.model.name} | ({"checkpoint": part.name} if of_checkpoints else {})
+        for prompt in saved.prompts:
+            asked = {"task": prompt.task, "prompt": prompt.prompt, "stage": prompt.stage, "room": prompt.room}
+            for sample, reply in enumerate(prompt.replies, 1):
+                yield who | asked | {"sample": sample} | asdict(reply)

@@ -23,8 +23,8 @@ from eft.machine import die_with_parent, gpu_count
 from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.terminal import say
 
-TRAINING_STAGES = ("sft", "kto", "ttrl")
-_CAN_PLAN = (*TRAINING_STAGES, "collect", "eval", "policy", "sweep")
+TRAINING_STAGES = ("sft", "kto", "ttrl", "rl")
+_CAN_PLAN = (*TRAINING_STAGES, "collect", "eval", "policy", "probe", "sweep")
 _READ_PREPARED_DATA = ("sft", "kto", "sweep")
 _PYTHON = (sys.executable, "-P")  # -P keeps the working folder off the import path
 # After SIGTERM, torch's launcher would kill its ranks in 30 s. A 9B model's checkpoint is 125 GB.
@@ -139,6 +139,8 @@ def show_plan(checked: Sequence[Checked]) -> None:
             continue
         elif upcoming.includes(settings.get("data")):
             say("Its cost is known once its data is prepared.")
+        elif _reads_upcoming_work(step, upcoming):
+            say("Its cost is known once the earlier steps have run.")
         else:
             overrides = list(step.overrides)
             if step.stage in TRAINING_STAGES and upcoming.includes(settings.get("model.path")):
@@ -146,6 +148,14 @@ def show_plan(checked: Sequence[Checked]) -> None:
             if not _dry_run(step, overrides):
                 raise UserError(f"`{step}` cannot be planned")
     refuse_problems(checked)
+
+
+def _reads_upcoming_work(step: Step, upcoming: Upcoming) -> bool:
+    """Whether it draws its prompts from searches, or probes a training, that have yet to run."""
+    if step.stage not in ("probe", "rl"):
+        return False
+    config = vars(load_stage(step.stage, step.arguments[1:])[1])
+    return upcoming.includes(*config["parents"], config.get("checkpoints"))
 
 
 def _dry_run(step: Step, overrides: Sequence[str]) -> bool:

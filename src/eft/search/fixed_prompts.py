@@ -92,9 +92,12 @@ class DrawnPrompts:
     ) -> None:
         self.tasks = {task.name: task for task in tasks}
         self.spans: dict[str, ScoreSpan] = {}
+        self.sources: dict[str, str] = {}  # for each task, a hash of all that its prompts and their scores come from
         by_task = []
         for name in sorted(self.tasks):
             places, self.spans[name] = _read_task(searches, name)
+            staged = sorted((place.id, place.stage) for place in places)
+            self.sources[name] = digest(self.tasks[name].version, vars(self.spans[name]), staged)
             by_stage = defaultdict(list)
             for place in sorted(places, key=lambda place: digest(seed, place.id)):
                 by_stage[place.stage].append(place)
@@ -121,7 +124,7 @@ class DrawnPrompts:
             iteration=asked.iteration,
             parent=parent,
             parent_id=parent_id,
-            rewrite=_asked_for_a_rewrite(asked, place.searches, task),
+            rewrite=asked_for_a_rewrite(asked, place.searches, task),
             system=asked.system,
             user=asked.user,
             parent_range=place.parent_range,
@@ -133,8 +136,7 @@ class DrawnPrompts:
     @property
     def digest(self) -> str:
         """A hash of the prompts in their order, and of how replies to them are scored."""
-        versions = {name: task.version for name, task in self.tasks.items()}
-        return digest([place.id for place in self.places], versions, [vars(span) for span in self.spans.values()])
+        return digest([place.id for place in self.places], self.sources)
 
 
 def _read_task(searches: Sequence[PastSearches], task: str) -> tuple[list[PromptPlace], ScoreSpan]:
@@ -180,7 +182,7 @@ def _lines(journal: Path, attempts: int) -> Iterator[tuple[int, Transition]]:
             yield offset, transition
 
 
-def _asked_for_a_rewrite(asked: Transition, searches: PastSearches, task: Task) -> bool:
+def asked_for_a_rewrite(asked: Transition, searches: PastSearches, task: Task) -> bool:
     """With `search.mode=mixed`, every second attempt did, or round of conversations, or group of rollouts."""
     settings = searches.search
     mode = edit_mode(settings, task)

@@ -8,11 +8,11 @@ from typing import Any, Self
 from eft.config import SearchSettings, TaskSources
 from eft.errors import UserError
 from eft.migration import recorded_settings
-from eft.runs import read_manifest
+from eft.runs import read_json, read_manifest
 from eft.search.journal import TRANSITIONS
 from eft.search.results import ResultsFile
 from eft.tasks.suites import built_in, expand, resolve
-from eft.tasks.task import Task
+from eft.tasks.task import Evaluation, Task
 
 _STAGES = ("eval", "collect", "ttrl")  # a policy search scores its children on episodes of its own budget
 
@@ -24,6 +24,7 @@ class PastSearches:
     folder: Path
     settings: dict[str, Any]  # as its run.json records them
     in_format_1: bool
+    templates: dict[str, str]  # those of each task's prompts, by their content; format 1 has no record of them
     saved: ResultsFile
 
     @classmethod
@@ -35,13 +36,18 @@ class PastSearches:
             raise UserError(f"parents={folder} is not the output of `eft eval`, `eft collect` or `eft ttrl`")
         if not manifest["finished"]:
             raise UserError(f"parents={folder} is unfinished; run its `eft {manifest['stage']}` command again")
-        return cls(folder, recorded_settings(manifest), manifest["format"] == 1, ResultsFile.read(folder))
+        templates = manifest["inputs"].get("prompts", {})
+        return cls(folder, recorded_settings(manifest), manifest["format"] == 1, templates, ResultsFile.read(folder))
 
     @property
     def search(self) -> SearchSettings:
         """Its `search` settings, without a folder of templates, whose place is not recorded."""
         search = self.settings["search"]
         return SearchSettings(**search | {"templates": "short" if search["templates"] == "short" else None})
+
+    def start(self, task: str) -> Evaluation:
+        """The evaluation of the task's starting program."""
+        return Evaluation(**read_json(self.folder / ".initial.json")[task])
 
     def journals(self, task: str) -> list[tuple[Path, int]]:
         """The journal of each of the task's seeds, and its number of attempts."""
