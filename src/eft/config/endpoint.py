@@ -3,13 +3,13 @@
 import json
 from typing import Any, Self
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_serializer, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, field_serializer, field_validator, model_validator
 
 from eft.config.base import Settings
 
 
 class Endpoint(Settings):
-    url: str | None
+    url: str | tuple[str, ...] | None  # several servers of one model share the load
     model: str | None
     key_env: str
     concurrency: PositiveInt
@@ -17,6 +17,17 @@ class Endpoint(Settings):
     retries: NonNegativeInt
     request: dict[str, Any]
     same_model: bool
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return (self.url,) if isinstance(self.url, str) else self.url or ()
+
+    @field_validator("url")
+    @classmethod
+    def _each_server_once(cls, url: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        if isinstance(url, tuple) and len({each.rstrip("/") for each in url}) < len(url):
+            raise ValueError("endpoint.url names a server twice; to send it more at once, raise endpoint.concurrency")
+        return url
 
     @field_serializer("request")
     def _as_one_value(self, request: dict[str, Any]) -> str:

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from eft.config import SearchConfig
+from eft.config import MutatorConfig
 from eft.errors import UserError
 from eft.llm.answers import Answer, Rejection, read_chat_completion
 from eft.llm.connection import Connection, KeepsFailing
@@ -29,7 +29,7 @@ _ROUNDS_TO_BLAME_A_PROMPT = 3
 class EndpointMutator:
     """Only a reply, or a refusal of one prompt, comes back. Anything else is retried or stops the command."""
 
-    def __init__(self, config: SearchConfig, server: Connection, served: ServedModel) -> None:
+    def __init__(self, config: MutatorConfig, server: Connection, served: ServedModel) -> None:
         self._config = config
         self._server = server
         self._served = served

@@ -1,9 +1,11 @@
 """Keeps the number of requests in flight to what a server takes."""
 
 import asyncio
+import heapq
 import math
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from itertools import count
 
 _GROWTH = 1.25
 _FEWEST_SUCCESSES_TO_GROW = 8
@@ -20,20 +22,36 @@ class Pace:
         self._busiest = 0  # the most in flight since the last success
         self._failures = 0  # in a row
         self._successes = 0  # since the limit last changed
-        self._room = asyncio.Condition()
+        self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []  # a heap
+        self._arrivals = count()
+
+    @property
+    def load(self) -> float:
+        """The requests in flight or waiting, for each that the server takes."""
+        return (self._in_flight + len(self._waiting)) / self.limit
 
     @asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        async with self._room:
-            await self._room.wait_for(lambda: self._in_flight < self.limit)
-            self._in_flight += 1
-            self._busiest = max(self._busiest, self._in_flight)
+    async def turn(self, rank: int) -> AsyncIterator[None]:
+        """Wait for room. The lowest rank goes first."""
+        granted = asyncio.get_running_loop().create_future()
+        heapq.heappush(self._waiting, (rank, next(self._arrivals), granted))
         try:
+            self._admit()
+            await granted
             yield
         finally:
-            self._in_flight -= 1
-            async with self._room:
-                self._room.notify(max(self.limit - self._in_flight, 0))
+            granted.cancel()  # no effect once it has had its turn
+            if not granted.cancelled():
+                self._in_flight -= 1
+            self._admit()
+
+    def _admit(self) -> None:
+        while self._waiting and self._in_flight < self.limit:
+            granted = heapq.heappop(self._waiting)[2]
+            if not granted.cancelled():
+                granted.set_result(None)
+                self._in_flight += 1
+                self._busiest = max(self._busiest, self._in_flight)
 
     def succeeded(self) -> None:
         self._failures = 0

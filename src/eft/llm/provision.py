@@ -8,7 +8,8 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from eft.config import SearchConfig, TestTimeRL
+from eft.config import MutatorConfig
+from eft.config.rl import LearningConfig
 from eft.llm import vllm
 from eft.machine import gpu_count
 from eft.models.checkpoints import TINY, locate, model_parts
@@ -22,7 +23,7 @@ _MAX_SEQUENCES = 256
 
 @asynccontextmanager
 async def open_server(
-    config: SearchConfig | TestTimeRL,
+    config: MutatorConfig | LearningConfig,
     weights: str | None,
     log: Path,
     options: Sequence[str],
