@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from eft.config import SearchConfig
+from eft.config import MutatorConfig
 from eft.llm.mutator import Request, Sampling
 from eft.models import hardware
 from eft.models.generation import Chat, Generator
@@ -38,7 +38,9 @@ class LocalMutator:
     then do not depend on how long anything took, and a seed's replies repeat.
     """
 
-    def __init__(self, config: SearchConfig, weights: str, sandbox: Sandbox) -> None:
+    starts_together = True  # the searches must, or the groups would depend on which came first
+
+    def __init__(self, config: MutatorConfig, weights: str, sandbox: Sandbox) -> None:
         hardware.require_usable_gpus()
         folder = model_folder(weights)
         dtype = torch.bfloat16 if hardware.has_fast_bf16() else torch.float32

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from eft.config import Limits
 from eft.sandbox import position
+from eft.sandbox.cluster import cluster_at
 from eft.sandbox.job import Access, ForkerSetup, Job, Outcome
 from eft.sandbox.memo import Memo
 from eft.sandbox.place import Place, Side
@@ -87,10 +88,6 @@ class Sandbox:
         """Hold this while a model generates in this process, so that it disturbs no timing on this machine."""
         return self._place.generating(on_cpu) if isinstance(self._place, ThisMachine) else nullcontext()
 
-    @property
-    def quiet(self) -> AbstractAsyncContextManager[None]:
-        return self.generating(on_cpu=True)
-
 
 def _place_for(limits: Limits, shared_by: int) -> Place:
-    return ThisMachine(limits)
+    return cluster_at(limits, shared_by) if limits.cluster else ThisMachine(limits)

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from statistics import median_low
 
 from eft.edits import same_program
+from eft.identity import digest
+from eft.records import Transition
 from eft.sandbox.client import Sandbox
 from eft.tasks.task import Evaluation, Task
 
@@ -26,9 +28,9 @@ class Remeasured:
     start_values: list[float]
 
 
-async def measure_start(task: Task, sandbox: Sandbox) -> Evaluation:
-    """Evaluate the starting program, often enough to know whether its score is noisy."""
-    first = await task.evaluate(task.program, sandbox)
+async def measure_start(task: Task, sandbox: Sandbox, first: Evaluation | None = None) -> Evaluation:
+    """Evaluate the starting program, often enough to know whether its score is noisy. `first` is one made already."""
+    first = first or await task.evaluate(task.program, sandbox)
     if first.error is not None:
         return first
 
@@ -42,24 +44,41 @@ async def measure_start(task: Task, sandbox: Sandbox) -> Evaluation:
 
 
 class Measurer:
-    """Evaluates one task's programs, and repeats a measurement wherever noise could pass for a change."""
+    """Evaluates one task's programs, and repeats a measurement wherever noise could pass for a change.
+
+    On a task that repeats, a program that any search of the command has scored is not run again.
+    """
 
     def __init__(self, task: Task, start: Evaluation, sandbox: Sandbox) -> None:
         self._task = task
         self._sandbox = sandbox
         self._noisy_task = task.timed or start.score_range is not None
         self._start_noise = _width(start.score_range or [0])
+        if not self._noisy_task:
+            sandbox.scores.put(self._key(task.program), [start, start])
+
+    def remember(self, transition: Transition) -> None:
+        """Take in an attempt of an earlier run of the command."""
+        code = transition.child_code
+        is_noisy = self._noisy_task or transition.score_range or transition.within_noise
+        if code is None or code == transition.parent_code or is_noisy:
+            return
+        key = self._key(code)
+        times = 2 if transition.outcome == "imp" else 1  # a gain has been confirmed
+        if len(self._sandbox.scores.get(key) or ()) < times:
+            self._sandbox.scores.put(key, [Evaluation.of_child(transition)] * times)
 
     async def child(self, code: str, parent_code: str, parent: Evaluation) -> Evaluation:
         """Evaluate a child, and say whether its score differs from its parent's by more than noise."""
-        evaluations = [await self._evaluate(code)]
         noisy = self._noisy_task or parent.score_range is not None
+        evaluations = [await (self._evaluate(code) if noisy else self._recall(code, 0))]
         if noisy and evaluations[0].error is None and parent.error is None and same_program(parent_code, code):
             return replace(parent, feedback=evaluations[0].feedback, drawing=evaluations[0].drawing, within_noise=True)
         if evaluations[0].error is not None or not (noisy or evaluations[0].beats(parent)):
             return evaluations[0]
         if not noisy or parent.error is not None:
-            evaluations.append(await self._evaluate(code))  # the edit may have brought noise with it
+            # The edit may have brought noise with it.
+            evaluations.append(await (self._evaluate(code) if noisy else self._recall(code, 1)))
             if evaluations[1].error is not None:
                 return evaluations[1]
             if parent.error is not None or evaluations[0].score == evaluations[1].score:
@@ -105,6 +124,24 @@ class Measurer:
         losses = sum(not best.beats(start) for best in bests for start in starts)
         best = _typical(_working(bests)) if _working(bests) and losses <= _MAX_LOSSES else None
         return Remeasured(_typical(starts), best, [each.value for each in starts if each.value is not None])
+
+    async def _recall(self, code: str, number: int) -> Evaluation:
+        """A program's first or second measurement, made now unless it is known. One that has varied is run anew."""
+        scores = self._sandbox.scores
+        key = self._key(code)
+        with self._sandbox.scoring():
+            async with scores.lock(key):
+                known: list[Evaluation] = scores.get(key) or []
+                if number >= len(known):
+                    known.append(await self._evaluate(code))
+                    scores.put(key, known)
+                    return known[-1]
+            if (known[0].score, known[0].error) == (known[-1].score, known[-1].error):
+                return known[number]
+            return await self._evaluate(code)
+
+    def _key(self, code: str) -> str:
+        return digest(self._task.name, self._task.version, code)
 
     async def _evaluate(self, code: str) -> Evaluation:
         return await self._task.evaluate(code, self._sandbox)
