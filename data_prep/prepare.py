@@ -8,22 +8,24 @@ from typing import Annotated, Any
 
 from pydantic import PositiveInt
 
-import eft.data
 from eft.cli import run_stage
 from eft.config import UserPath, one_or_many
+from eft.data.card import write_card
 from eft.data.discovery import Source, discover
 from eft.data.filters import REASONS
 from eft.data.parallel import run_all
 from eft.data.prepared import DROPPED, SHARD_NUMBER, SUMMARY
-from eft.data.scan import Entry, Scan, scan
-from eft.data.selection import Rules, Selection, select
+from eft.data.rules import Rules
+from eft.data.scan import Scan, scan
+from eft.data.selection import Selection, select
 from eft.data.shards import plan_shards, write_shard
-from eft.data.summary import summarise
+from eft.data.summary import OUTCOMES, summarise
+from eft.data.validation import split_off_validation
+from eft.data.wording import rebuild_conversations, rename_variables
 from eft.errors import UserError
 from eft.identity import Identity, digest
 from eft.machine import usable_cores
 from eft.models.hub import is_hub_id
-from eft.pages import render
 from eft.runs import (
     MANIFEST,
     Run,
@@ -45,31 +47,40 @@ class Config(Rules):
     out: UserPath
     workers: PositiveInt | None
 
+    def rules(self) -> Rules:
+        """The rules alone. Workers are sent them, and cannot unpickle a script's class."""
+        return Rules(**self.model_dump(include=set(Rules.model_fields)))
+
 
 def main(config: Config) -> None:
     config = with_sorted_sources(config)
+    rules = config.rules()
     logs = [found for source in config.sources for found in discover(source)]
     workers = config.workers or usable_cores()
 
     with (
         open_run(config.out, Identity.of("prepare", config, {})) as run,
-        run.publishing(outdated=[f"{stage}/*-{SHARD_NUMBER}.parquet" for stage in config.labels]) as folder,
+        run.publishing(outdated=[f"{stage}/*-{SHARD_NUMBER}.parquet" for stage in rules.outcomes]) as folder,
         TemporaryDirectory(dir=folder) as spills,
     ):
-        jobs = [(log, Path(spills, str(n)), config.min_improvement, config.used_labels) for n, log in enumerate(logs)]
+        jobs = [(log, Path(spills, str(n)), rules) for n, log in enumerate(logs)]
         scans = run_all("Reading logs", scan, jobs, workers)
-        selection = select(scans, config)
+        selection = select(scans, rules)
         refuse_other_logs(run, config, selection)
-        summary = summarise(selection, config.labels, config.sources, warnings(scans))
+        samples = selection.samples(rules)
+        if rules.conversations:
+            rebuild_conversations(selection.entries, samples, rules, Path(spills), workers)
+        if rules.rename_variables:
+            rename_variables(selection.entries, samples, rules.seed, Path(spills), workers)
+        split_off_validation(selection.kept, rules)
+        summary = summarise(selection, rules, config.sources, warnings(scans))
         refuse_empty(summary)
 
-        used_labels = config.used_labels
-        samples = [entry for entry in selection.kept if entry.label in used_labels]
-        jobs_to_write = [(folder, name, entries, config.labels) for name, entries in plan_shards(samples)]
+        jobs_to_write = [(folder, name, entries, rules.outcomes) for name, entries in plan_shards(samples)]
         run_all("Writing samples", write_shard, jobs_to_write, workers)
         write_dropped(folder / DROPPED, selection)
         write_json(folder / SUMMARY, summary)
-        write_card(folder / "README.md", summary, samples, config)
+        write_card(folder, summary, samples)
         run.manifest["inputs"] = {
             "logs": digest(sorted(each.content_hash for each in scans)),
             "some_transitions": [entry.key for entry in selection.entries[:_REMEMBERED]],
@@ -114,13 +125,6 @@ def refuse_other_logs(run: Run, config: Config, selection: Selection) -> None:
         )
 
 
-def write_card(path: Path, summary: dict[str, Any], samples: list[Entry], config: Config) -> None:
-    """The `datasets` library keys its cache on the card's header, so that holds a hash of the samples."""
-    content_hash = digest([(entry.content, entry.task, entry.label, entry.split) for entry in samples], config.labels)
-    template = Path(eft.data.__file__).with_name("card.md.jinja")
-    write_text(path, render(template, **summary, reasons=REASONS, content_hash=content_hash, shard_number=SHARD_NUMBER))
-
-
 def warnings(scans: list[Scan]) -> list[str]:
     lines = {line for each in scans for line in each.warnings}
     with_prompts: dict[Path, set[str]] = defaultdict(set)
@@ -150,7 +154,7 @@ def write_dropped(path: Path, selection: Selection) -> None:
 
 def show_funnel(summary: dict[str, Any], out: Path) -> None:
     def labelled(counts: dict[str, int]) -> str:
-        return "Imp {imp}, NC {nc}, Reg {reg}, unscored {unscored}".format(**counts)
+        return ", ".join(f"{OUTCOMES[outcome]} {count}" for outcome, count in counts.items())
 
     dropped = [(f"  {name}", f"-{count}", REASONS[name]) for name, count in summary["dropped"].items() if count]
     samples = [
@@ -160,9 +164,15 @@ def show_funnel(summary: dict[str, Any], out: Path) -> None:
     read = ("read", summary["read"], labelled(summary["labels"]))
     kept = ("kept", summary["kept"], f"{labelled(summary['kept_labels'])}; {len(summary['tasks'])} tasks")
     show_table(["", "count", ""], [read, *dropped, kept, *samples])
+    if summary["conversations"]:
+        say(f"Conversations: {summary['conversations']}, with {summary['turns']} of the samples as their turns.")
+    if summary["choices"]["rename_variables"]:
+        say(f"Renamed: the variables of {summary['renamed']} samples.")
     for row in summary["held_out"]:
         fate = "KEPT, so results on it are not held out" if row["kept"] else "left out"
         say(f"Held-out: {row['task']} is {row['matches']}; {fate}.")
+    if tasks := summary["choices"]["held_out_tasks"]:
+        say(f"Held out by name: {', '.join(tasks)}.")
     for row in summary["near_relatives"]:
         say(f"Near relative: {row['task']} resembles {row['matches']}; {row['kept']} kept.")
     for task, band in summary["noise"].items():

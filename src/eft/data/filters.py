@@ -11,6 +11,7 @@ from eft.records import Reply, Transition, is_broken, objectives, score, timed_o
 # In the order of the funnel. A transition is counted under one reason only.
 REASONS = {
     "held_out_task": "from an evaluation task",
+    "named_held_out": "from a task that hold_out names",
     "no_prompt": "the log lacks its prompt",
     "empty_reply": "the reply is empty",
     "no_child": "the reply gave no program",
@@ -26,11 +27,13 @@ REASONS = {
     "same_as_prompt": "the log lacks the parent, and the child is the program that the prompt shows",
     "comments_only": "the score changed, though only comments did",
     "within_noise": "the change in score is no more than the task's logs show for an unchanged program",
+    "below_floor": "an improvement whose child is under min_quality",
     "duplicate": "the same prompt and reply as another",
     "other_run": "not the one run kept for its task",
     "task_cap": "over max_per_task",
     "domain_cap": "over max_per_domain",
 }
+_BROKEN = ("no_child", "timeout", "broken_to_broken", "working_to_broken")
 
 
 def fault(transition: Transition, reply: Reply) -> str | None:
@@ -65,6 +68,20 @@ def fault(transition: Transition, reply: Reply) -> str | None:
     if _edited_in_reasoning(transition, reply):
         return "edit_in_reasoning"
     return "comments_only" if _only_comments_changed(transition) and transition.label() != "nc" else None
+
+
+def failure(reason: str | None, reply: Reply) -> str | None:
+    """The outcome, broken or cut_off, if the reason that `fault` gave is a failure of the child."""
+    if reason == "cut_off" or (reason in _BROKEN and is_cut_off(reply)):
+        return "cut_off"
+    return "broken" if reason in _BROKEN else None
+
+
+def can_be_negative(transition: Transition, reply: Reply, reason: str | None) -> bool:
+    """Whether the transition failed, and the model's answer is to blame."""
+    if failure(reason, reply) is None or reply.refused:
+        return False
+    return transition.outcome != "imp" and not _edited_in_reasoning(transition, reply)
 
 
 def _only_comments_changed(transition: Transition) -> bool:

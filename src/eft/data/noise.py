@@ -8,8 +8,6 @@ from itertools import pairwise
 from statistics import median
 from typing import Self
 
-import xxhash
-
 from eft.records import Transition, is_broken, score
 
 _MEDIANS_IN_THE_BAND = 4.5  # three standard deviations of normal noise; a median is not moved by a stray time-out
@@ -26,7 +24,7 @@ class Scores:
     unchanged: bool  # apart from comments
 
     @classmethod
-    def of(cls, transition: Transition, same_program: bool) -> Self | None:
+    def of(cls, transition: Transition, child_program: int | None, same_program: bool) -> Self | None:
         """None also where a search of ours has measured the noise itself."""
         parent = score(transition.parent_metrics)
         child = score(transition.child_metrics)
@@ -34,9 +32,7 @@ class Scores:
             return None
         if is_broken(transition.parent_metrics) or is_broken(transition.child_metrics):
             return None
-        code = transition.child_code
-        program = None if code is None else xxhash.xxh3_64_intdigest(code.strip().encode(errors="replace"))
-        return cls(parent, child, program, same_program)
+        return cls(parent, child, child_program, same_program)
 
     @property
     def change(self) -> float:

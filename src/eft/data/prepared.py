@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from eft.data.where import Where
 from eft.errors import UserError
 from eft.identity import digest
 from eft.runs import read_json, read_manifest
@@ -58,6 +59,25 @@ class Prepared:
     def rows(self, stage: str, split: str, batch_size: int = 64) -> Iterator[list[dict[str, Any]]]:
         for path in self.files(stage, split):
             yield from (batch.to_pylist() for batch in pq.ParquetFile(path).iter_batches(batch_size))
+
+    def matching(self, expression: str, stage: str, split: str) -> list[bool]:
+        """Whether each row meets a `where=` expression, in the order of `rows`."""
+        where = Where.parse(expression)
+        mask: list[bool] = []
+        for path in self.files(stage, split):
+            file = pq.ParquetFile(path)
+            if missing := sorted(where.columns.difference(file.schema_arrow.names)):
+                raise UserError(
+                    f"where= uses {', '.join(missing)}, but {self.folder} was prepared by an earlier eft, whose rows "
+                    "have only task; run its `eft prepare` command again, or train without where="
+                )
+            mask += map(where.holds, file.read(columns=sorted(where.columns)).to_pylist())
+        return mask
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        """The settings that the data was prepared with. An earlier eft recorded none."""
+        return dict(self.summary.get("choices", {}))
 
     def mostly_thinking(self) -> bool:
         """Whether at least half of the SFT samples have reasoning, so that a model trained on them thinks."""

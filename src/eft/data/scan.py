@@ -3,6 +3,8 @@
 Only a small entry per transition stays in memory, so memory does not grow with the size of the text.
 """
 
+import math
+import pickle
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,38 +12,19 @@ import xxhash
 
 from eft.config import Objective
 from eft.data.discovery import FoundLog, formats
-from eft.data.filters import fault
-from eft.data.logs import MAX_RECORD_BYTES
+from eft.data.entries import Entry
+from eft.data.filters import can_be_negative, failure, fault
+from eft.data.lengths import capped
+from eft.data.logs import MAX_RECORD_BYTES, Log
 from eft.data.noise import Scores
+from eft.data.rules import Rules
+from eft.data.spill import Spill, open_spill, sample_texts
 from eft.errors import UserError
-from eft.prompts import normalise
-from eft.records import Label, Transition, scored_by
+from eft.prompts import SEARCH, current_program, normalise
+from eft.records import Metrics, Reply, Transition, is_broken, prompt_text, score, scored_by
 from eft.tasks.held_out import Match, RunRecogniser
 
 UNKNOWN_DOMAIN = "unknown"
-
-
-@dataclass(slots=True)
-class Entry:
-    """What is kept in memory of one transition. Its text waits on disk."""
-
-    key: str  # of the id, prompt and reply: copies of one transition share it
-    content: str  # of the prompt and reply alone
-    id: str
-    id_scope: str
-    task: str
-    run: str
-    domain: str
-    scaffold: str
-    source: str
-    label: Label
-    dropped: str | None
-    has_programs: bool
-    spill: Path
-    offset: int
-    sizes: tuple[int, ...]  # bytes of the system prompt, user prompt, reasoning and answer
-    scores: Scores | None
-    split: str = "train"
 
 
 @dataclass(frozen=True)
@@ -55,59 +38,131 @@ class Scan:
     unread: set[str]  # the ids of programs that were saved with no record of how they were made
 
 
-def scan(found: FoundLog, spill: Path, min_improvement: float, spill_labels: set[Label]) -> Scan:
+def scan(found: FoundLog, spill_path: Path, rules: Rules) -> Scan:
     log = found.log
-    source = found.source
-    source_name = source.name
     content_hash = found.content_hash()  # first, so that a log that grows meanwhile is read again next time
     entries: list[Entry] = []
     metric_names: set[str] = set()
-    recogniser = RunRecogniser()
-    with spill.open("wb") as file:
-        for transition in formats()[log.format].read(log):
+    with open_spill(spill_path) as spill:
+        scanner = _Scanner(found, rules, spill)
+        for number, transition in enumerate(formats()[log.format].read(log)):
             metric_names.update(transition.child_metrics)
-            transition = scored_as_asked(transition, found.objective)
-            reply = normalise(transition.reply)
-            parts = (transition.system, transition.user, reply.reasoning, reply.content)
-            texts = [part.encode(errors="replace") for part in parts]  # a log can hold half of an emoji
-            sizes = tuple(map(len, texts))
-            if sum(sizes) > MAX_RECORD_BYTES:
-                raise UserError(
-                    f"{log.run}: {transition.id} is past the limit of {MAX_RECORD_BYTES >> 20} MB per record"
-                )
-            content = xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, texts)))
-            is_whole = bool(transition.user and (reply.content or reply.reasoning))
-            # Without its prompt or its reply, a row has too little content to tell it from others.
-            id_scope = log.id_scope(transition)
-            known_by = content if is_whole else f"{content} {id_scope} {transition.id or len(entries)}"
-            named_by_folder = transition.task == log.task
-            names = (transition.task, source.task or "", *(found.folder_names if named_by_folder else ()))
-            recogniser.add(transition.run, names, texts[0], texts[1])
-            label = transition.label(min_improvement)
-            dropped = fault(transition, reply)
-            entry = Entry(
-                key=xxhash.xxh3_128_hexdigest(f"{transition.id} {known_by}".encode(errors="replace")),
-                content=content if is_whole else known_by,
-                id=transition.id,
-                id_scope=id_scope,
-                task=source.task or transition.task,
-                run=transition.run,
-                domain=source.domain or transition.domain or UNKNOWN_DOMAIN,
-                scaffold=transition.scaffold,
-                source=source_name,
-                label=label,
-                dropped=dropped,
-                has_programs=transition.parent_code is not None and transition.child_code is not None,
-                spill=spill,
-                offset=file.tell(),
-                sizes=sizes,
-                scores=Scores.of(transition, dropped == "comments_only" or (label == "nc" and transition.unchanged)),
-            )
-            if entry.dropped is None and entry.label in spill_labels:
-                file.writelines(texts)
-            entries.append(entry)
+            entries.append(scanner.entry(scored_as_asked(transition, found.objective), number))
     warnings = log.warnings + _about_the_objective(entries, metric_names, found)
-    return Scan(entries, recogniser.matches(), log.run, content_hash, warnings, log.advice_on_prompts, log.unread)
+    matches = scanner.recogniser.matches()
+    return Scan(entries, matches, log.run, content_hash, warnings, log.advice_on_prompts, log.unread)
+
+
+class _Scanner:
+    """Turns the transitions of one log into entries."""
+
+    def __init__(self, found: FoundLog, rules: Rules, spill: Spill) -> None:
+        self._found = found
+        self._rules = rules
+        self._spill = spill
+        self._source_name = found.source.name
+        self._used_outcomes = rules.used_outcomes
+        self._run_names: dict[str, str] = {}
+        self.recogniser = RunRecogniser()
+
+    def entry(self, transition: Transition, number: int) -> Entry:
+        log = self._found.log
+        source = self._found.source
+        rules = self._rules
+        reply = normalise(transition.reply)
+        reasoning = _reasoning_as_asked(reply, rules)
+        texts = sample_texts(transition.system, transition.history, transition.user, reasoning, reply.content)
+        if sum(map(len, texts)) > MAX_RECORD_BYTES:
+            raise UserError(f"{log.run}: {transition.id} is past the limit of {MAX_RECORD_BYTES >> 20} MB per record")
+        content = xxhash.xxh3_128_hexdigest(b"".join(map(xxhash.xxh3_128_digest, texts)))
+        id_scope = log.id_scope(transition)
+        if not (transition.user and (reply.content or reasoning)):  # too little to tell the row from others
+            content = f"{content} {id_scope} {transition.id or number}"
+        named_by_folder = transition.task == log.task
+        names = (transition.task, source.task or "", *(self._found.folder_names if named_by_folder else ()))
+        self.recogniser.add(transition.run, names, texts[0], b"\n".join(texts[1:-2]))
+
+        label = transition.label(rules.min_improvement)
+        dropped = fault(transition, reply)
+        outcome = failure(dropped, reply) or label
+        # Without all of its reasoning, a reply no longer shows why it ran out of room.
+        is_shortened_cut = outcome == "cut_off" and reasoning != reply.reasoning
+        negative = can_be_negative(transition, reply, dropped) and not is_shortened_cut
+        may_be_sample = (dropped is None or negative) and outcome in self._used_outcomes
+
+        parent_code = transition.parent_code
+        spilled_transition = None
+        if rules.conversations or rules.rename_variables:
+            parent_code = parent_code or current_program(transition.user)
+            answered = replace(reply, reasoning=reasoning)
+            whole = replace(transition, reply=answered, parent_code=parent_code, history=(), drawing=None)
+            spilled_transition = self._spill.add([pickle.dumps(whole)])
+        child_program = _hash(transition.child_code)
+        child_score = _working_score(transition.child_metrics)
+        same_program = dropped == "comments_only" or (label == "nc" and transition.unchanged)
+        if transition.run not in self._run_names:
+            self._run_names[transition.run] = _run_name(transition.run, log)
+        return Entry(
+            key=xxhash.xxh3_128_hexdigest(f"{transition.id} {content}".encode(errors="replace")),
+            content=content,
+            id=transition.id,
+            id_scope=id_scope,
+            parent_id=transition.parent_id,
+            iteration=transition.iteration,
+            conversation=transition.conversation,
+            task=source.task or transition.task,
+            run=transition.run,
+            run_name=self._run_names[transition.run],
+            domain=source.domain or transition.domain or UNKNOWN_DOMAIN,
+            scaffold=transition.scaffold,
+            source=self._source_name,
+            mode=_edit_mode(transition, reply),
+            label=label,
+            outcome=outcome,
+            dropped=dropped,
+            can_be_negative=negative,
+            has_programs=transition.parent_code is not None and transition.child_code is not None,
+            parent_program=_hash(parent_code),
+            child_program=child_program,
+            parent_score=_working_score(transition.parent_metrics),
+            child_score=child_score,
+            is_repair=child_score is not None and is_broken(transition.parent_metrics),
+            scores=Scores.of(transition, child_program, same_program),
+            text=self._spill.add(texts, write=may_be_sample),
+            transition=spilled_transition,
+        )
+
+
+def _reasoning_as_asked(reply: Reply, rules: Rules) -> str:
+    if isinstance(rules.reasoning, int):
+        return capped(reply.reasoning, rules.reasoning)
+    return reply.reasoning if rules.reasoning == "keep" else ""
+
+
+def _edit_mode(transition: Transition, reply: Reply) -> str:
+    """What the reply did, or if it gave no program, what the prompt asked for."""
+    text = reply.content
+    if transition.error is not None:
+        text = prompt_text(transition.system, transition.history[:1], transition.user)
+    return "diff" if SEARCH in text else "rewrite"
+
+
+def _hash(code: str | None) -> int | None:
+    return None if code is None else xxhash.xxh3_64_intdigest(code.strip().encode(errors="replace"))
+
+
+def _working_score(metrics: Metrics) -> float | None:
+    value = score(metrics)
+    return None if value is None or not math.isfinite(value) or is_broken(metrics) else value
+
+
+def _run_name(run: str, log: Log) -> str:
+    """The name that the log gives the run, or else its path from the task's folder down."""
+    if run != str(log.run):
+        return run.removeprefix(f"{log.run}:")
+    parts = log.run.parts
+    start = max((place for place, name in enumerate(parts) if name == log.task), default=-1)
+    return "/".join(parts[start:])
 
 
 def scored_as_asked(transition: Transition, objective: Objective) -> Transition:

@@ -1,48 +1,22 @@
-"""The decisions that need every transition: copies, held-out runs, balance and the validation split.
+"""The decisions that need every transition: copies, lineages, held-out runs, quality and balance.
 
 Every tie is broken by content, so the order of the inputs never matters.
 """
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from difflib import get_close_matches
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
-
-from eft.config import Settings, one_or_many
+from eft.data.entries import Entry, group
+from eft.data.lineage import Ancestry, credit_repairs, mark_best_lineage
 from eft.data.noise import noise_band
-from eft.data.scan import Entry, Scan
+from eft.data.rules import Rules
+from eft.data.scan import Scan
 from eft.errors import UserError
 from eft.identity import digest
-from eft.records import Label
-from eft.tasks.held_out import Match
-
-_DEFAULT_VALIDATION_SHARE = 0.043  # as in conf/prepare.yaml
-_MIN_TASKS_TO_SPLIT = 20
-_MIN_SAMPLES_TO_SPLIT = 200
-
-
-class Rules(Settings):
-    """The settings that decide which rows are kept."""
-
-    sft_labels: Annotated[list[Literal["imp", "nc", "reg"]], one_or_many, Field(min_length=1)]
-    min_improvement: NonNegativeFloat
-    allow_held_out: bool
-    one_run_per_task: bool
-    max_per_task: PositiveInt | None
-    max_per_domain: PositiveInt | None
-    validation_share: Annotated[float, Field(ge=0, lt=1)]
-    seed: NonNegativeInt
-
-    @property
-    def labels(self) -> dict[str, Sequence[Label]]:
-        """The labels that each stage trains on."""
-        return {"sft": self.sft_labels, "kto": ["imp", "reg"]}
-
-    @property
-    def used_labels(self) -> set[Label]:
-        return {label for labels in self.labels.values() for label in labels}
+from eft.tasks.held_out import Match, is_named
 
 
 @dataclass(frozen=True)
@@ -52,20 +26,29 @@ class Selection:
     entries: list[Entry]  # one per distinct transition, in an order that is as good as shuffled
     matches: dict[str, set[Match]]  # by run
     noise: dict[str, float]  # by task, where there is any: the relative change in score that it explains
+    named_held_out: list[str]  # the tasks that `hold_out` matched
 
     @property
     def kept(self) -> list[Entry]:
         return _kept(self.entries)
 
+    def samples(self, rules: Rules) -> list[Entry]:
+        """The kept rows that a stage trains on."""
+        used_outcomes = rules.used_outcomes
+        return [entry for entry in self.kept if entry.outcome in used_outcomes]
+
 
 def select(scans: Sequence[Scan], rules: Rules) -> Selection:
     scanned = _without_promptless_copies([entry for scan in scans for entry in scan.entries])
+    _trace_runs(scanned, rules)
     matches: dict[str, set[Match]] = defaultdict(set)
     for scan in scans:
         for run, found in scan.matches.items():
             matches[run].update(found)
     # One prompt that shows a held-out task condemns its whole run, and every copy of that run's samples.
     held_out = {entry.content for entry in scanned if any(match.held_out for match in matches[entry.run])}
+    named_tasks = _named_tasks({entry.task for entry in scanned}, rules.hold_out)
+    named = {entry.content for entry in scanned if entry.task in named_tasks}
 
     def preference(entry: Entry) -> tuple[object, ...]:
         matched = any(match.held_out for match in matches[entry.run])
@@ -75,7 +58,15 @@ def select(scans: Sequence[Scan], rules: Rules) -> Selection:
     by_key = group(scanned, lambda entry: entry.key).values()
     entries = [copies[0] if len(copies) == 1 else min(copies, key=preference) for copies in by_key]
     entries.sort(key=lambda entry: digest(rules.seed, entry.key))
+    used_outcomes = rules.used_outcomes
+    for entry in entries:
+        if entry.can_be_negative and entry.outcome in used_outcomes:
+            entry.dropped = None
     noise = _drop_noise(entries)
+    _rank(entries)
+    improved = (entry for entry in _kept(entries) if entry.outcome == "imp")
+    _drop((entry for entry in improved if (entry.quality or 0) < rules.min_quality), "below_floor")
+    _drop((entry for entry in entries if entry.content in named), "named_held_out")
     if not rules.allow_held_out:
         _drop((entry for entry in entries if entry.content in held_out), "held_out_task")
     if rules.one_run_per_task:
@@ -83,13 +74,46 @@ def select(scans: Sequence[Scan], rules: Rules) -> Selection:
             longest = Counter(entry.run for entry in task).most_common(1)[0][0]
             _drop((entry for entry in task if entry.run != longest), "other_run")
     _cap(group(_kept(entries), lambda entry: entry.content).values(), 1, "duplicate")
-    used_labels = rules.used_labels
-    samples = [entry for entry in entries if entry.label in used_labels]
+    samples = [entry for entry in entries if entry.outcome in used_outcomes]
     _cap(group(_kept(samples), lambda entry: entry.task).values(), rules.max_per_task, "task_cap")
     domains = group(_kept(samples), lambda entry: entry.domain).values()
     _cap(map(_tasks_in_turn, domains), rules.max_per_domain, "domain_cap")
-    _split(_kept(entries), rules)
-    return Selection(entries, matches, noise)
+    return Selection(entries, matches, noise, sorted(named_tasks))
+
+
+def _trace_runs(scanned: list[Entry], rules: Rules) -> None:
+    """Follow the lineages of each run, and number the runs that would share a name."""
+    runs = group(scanned, lambda entry: entry.run).values()
+    by_name = defaultdict(list)
+    for run in runs:
+        ancestry = Ancestry(run)
+        mark_best_lineage(ancestry)
+        if rules.credit_repairs:
+            credit_repairs(ancestry, rules.min_improvement)
+        by_name[run[0].run_name].append(run)
+    for name, namesakes in by_name.items():
+        namesakes.sort(key=lambda run: (sorted(entry.key for entry in run), run[0].run))
+        for number, run in enumerate(namesakes[1:], 2):
+            for entry in run:
+                entry.run_name = f"{name}#{number}"
+
+
+def _named_tasks(tasks: set[str], patterns: Sequence[str]) -> set[str]:
+    """The tasks that match. A misspelt name would let its task into training, so each must match one."""
+    for pattern in patterns:
+        if not any(is_named(task, [pattern]) for task in tasks):
+            closest = get_close_matches(pattern, tasks, n=5, cutoff=0)
+            raise UserError(f"hold_out: no task in the logs matches {pattern}; the closest are {', '.join(closest)}")
+    return {task for task in tasks if is_named(task, patterns)}
+
+
+def _rank(entries: list[Entry]) -> None:
+    """Give each working child its quality within its task."""
+    for members in group(entries, lambda entry: entry.task).values():
+        scores = sorted(entry.child_score for entry in members if entry.child_score is not None)
+        for entry in members:
+            if entry.child_score is not None:
+                entry.quality = bisect_right(scores, entry.child_score) / len(scores)
 
 
 def _without_promptless_copies(entries: list[Entry]) -> list[Entry]:
@@ -106,16 +130,9 @@ def _drop_noise(entries: list[Entry]) -> dict[str, float]:
         band = noise_band((entry.run, entry.scores) for entry in members if entry.scores)
         if band:
             bands[task] = band
-            labelled = (entry for entry in _kept(members) if entry.label in ("imp", "reg"))
+            labelled = (entry for entry in _kept(members) if entry.outcome in ("imp", "reg"))
             _drop((entry for entry in labelled if entry.scores and entry.scores.change <= band), "within_noise")
     return bands
-
-
-def group(entries: Iterable[Entry], key: Callable[[Entry], str]) -> dict[str, list[Entry]]:
-    groups = defaultdict(list)
-    for entry in entries:
-        groups[key(entry)].append(entry)
-    return groups
 
 
 def _kept(entries: list[Entry]) -> list[Entry]:
@@ -137,26 +154,3 @@ def _tasks_in_turn(entries: list[Entry]) -> list[Entry]:
     tasks = group(entries, lambda entry: entry.task).values()
     ranked = [(rank, entry) for task in tasks for rank, entry in enumerate(task)]
     return [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
-
-
-def _split(kept: list[Entry], rules: Rules) -> None:
-    """Hold out whole tasks where there are enough of them, else single samples.
-
-    With few samples, the default share holds out none, and any other at least one.
-    """
-    samples = [entry for entry in kept if entry.label in rules.sft_labels]
-    tasks = sorted({entry.task for entry in samples}, key=lambda task: digest(rules.seed, "validation", task))
-    validation: list[Entry] = []
-    if len(tasks) >= _MIN_TASKS_TO_SPLIT and rules.validation_share:
-        chosen = set(tasks[: min(max(round(rules.validation_share * len(tasks)), 1), len(tasks) - 1)])
-        validation = [entry for entry in kept if entry.task in chosen]
-    elif len(samples) >= _MIN_SAMPLES_TO_SPLIT:
-        validation = kept[: int(rules.validation_share * len(kept))]
-    elif rules.validation_share not in (0, _DEFAULT_VALIDATION_SHARE):
-        if len(samples) < 2:
-            raise UserError(f"validation_share={rules.validation_share} needs at least two SFT samples; set it to 0")
-        others = [entry for entry in kept if entry.label not in rules.sft_labels]
-        count = min(max(round(rules.validation_share * len(samples)), 1), len(samples) - 1)
-        validation = samples[:count] + others[: int(rules.validation_share * len(others))]
-    for entry in validation:
-        entry.split = "validation"

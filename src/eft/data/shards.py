@@ -1,19 +1,23 @@
-"""The second pass: writes the chosen samples as Parquet, in TRL's conversational prompt-completion form."""
+"""The last pass: writes the chosen samples as Parquet, in TRL's conversational prompt-completion form."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from itertools import accumulate, pairwise
+from itertools import accumulate, cycle
+from operator import attrgetter
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from eft.data.scan import Entry
-from eft.data.selection import group
+from eft.data.entries import Entry, group
+from eft.data.where import COLUMNS
 
 _SHARD_BYTES = 128 << 20
 _ROW_GROUP_BYTES = 8 << 20
+_TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+# The columns that are not an entry's field of the same name.
+_FIELDS = {"run": "run_name", "conversation": "conversation_name"}
+described = attrgetter(*(_FIELDS.get(name, name) for name in COLUMNS))  # an entry's values, in the order of COLUMNS
 
 
 def plan_shards(entries: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
@@ -22,12 +26,12 @@ def plan_shards(entries: Sequence[Entry]) -> Iterator[tuple[str, list[Entry]]]:
             yield f"{split}-{number:05}.parquet", shard
 
 
-def write_shard(folder: Path, name: str, entries: list[Entry], labels: Mapping[str, Sequence[str]]) -> None:
+def write_shard(folder: Path, name: str, entries: list[Entry], outcomes: Mapping[str, Sequence[str]]) -> None:
     """Write `folder/<stage>/name` for each stage that has samples among `entries`."""
-    for stage, wanted in labels.items():
+    for stage, wanted in outcomes.items():
         with ExitStack() as stack:
             writer = None
-            for batch in _by_size([entry for entry in entries if entry.label in wanted], _ROW_GROUP_BYTES):
+            for batch in _by_size([entry for entry in entries if entry.outcome in wanted], _ROW_GROUP_BYTES):
                 table = _table(batch, labelled=stage == "kto")
                 if writer is None:
                     (folder / stage).mkdir(exist_ok=True)
@@ -38,18 +42,16 @@ def write_shard(folder: Path, name: str, entries: list[Entry], labels: Mapping[s
 
 def _by_size(entries: Sequence[Entry], limit: int) -> list[list[Entry]]:
     batches: dict[int, list[Entry]] = {}
-    for entry, start in zip(entries, accumulate((sum(e.sizes) for e in entries), initial=0), strict=False):
+    for entry, start in zip(entries, accumulate((sum(e.text.sizes) for e in entries), initial=0), strict=False):
         batches.setdefault(start // limit, []).append(entry)
     return list(batches.values())
 
 
 def _table(entries: list[Entry], labelled: bool) -> pa.Table:
-    systems, users, reasonings, answers = zip(*map(_texts, entries), strict=True)
-    # A template adds its own system prompt only where there is none, so an empty one is left out.
-    prompts = [
-        [("system", system), ("user", user)] if system else [("user", user)]
-        for system, user in zip(systems, users, strict=True)
-    ]
+    samples = [entry.text.read() for entry in entries]
+    prompts = [_messages(texts[:-2]) for texts in samples]
+    reasonings = [texts[-2] for texts in samples]
+    answers = [texts[-1] for texts in samples]
     roles, contents = zip(*(turn for prompt in prompts for turn in prompt), strict=True)
     turns = pa.StructArray.from_arrays([pa.array(roles), _strings(contents)], ["role", "content"])
     replies = pa.StructArray.from_arrays(
@@ -59,19 +61,20 @@ def _table(entries: list[Entry], labelled: bool) -> pa.Table:
     columns = {
         "prompt": pa.ListArray.from_arrays(list(accumulate(map(len, prompts), initial=0)), turns),
         "completion": pa.ListArray.from_arrays(list(range(len(entries) + 1)), replies),
-        "task": [entry.task for entry in entries],
         "chat_template_kwargs": [{"enable_thinking": bool(reasoning)} for reasoning in reasonings],
     }
-    return pa.table(columns | ({"label": [entry.label == "imp" for entry in entries]} if labelled else {}))
+    for name, values in zip(COLUMNS, zip(*map(described, entries), strict=True), strict=True):
+        columns[name] = pa.array(values, _TYPES[COLUMNS[name]])
+    if labelled:
+        columns["label"] = [entry.outcome == "imp" for entry in entries]
+    return pa.table(columns)
 
 
-def _texts(entry: Entry) -> list[bytes]:
-    descriptor = os.open(entry.spill, os.O_RDONLY)
-    try:
-        bounds = pairwise(accumulate(entry.sizes, initial=entry.offset))
-        return [os.pread(descriptor, end - start, start) for start, end in bounds]
-    finally:
-        os.close(descriptor)
+def _messages(prompt: Sequence[bytes]) -> list[tuple[str, bytes]]:
+    """A template adds its own system prompt only where there is none, so an empty one is left out."""
+    system, *others = prompt
+    turns = list(zip(cycle(["user", "assistant"]), others, strict=False))
+    return [("system", system), *turns] if system else turns
 
 
 def _strings(texts: Sequence[bytes]) -> pa.Array:

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,12 @@ def match_name(name: str) -> Match | None:
 def held_out_by_name(name: str) -> str | None:
     match = match_name(name)
     return match.task if match and match.held_out else None
+
+
+def is_named(task: str, patterns: Iterable[str]) -> bool:
+    """Whether a user's `hold_out` has the task: by its name or a shell pattern, in any case."""
+    name = task.casefold()
+    return any(name == pattern or fnmatchcase(name, pattern) for pattern in map(str.casefold, patterns))
 
 
 @cache

@@ -14,7 +14,7 @@ from eft.records import Reply, Transition
 
 # `trajectory` repeats the prompt and the reply, and is half of the data. It is never read.
 _REQUIRED = ("task", "system_prompt", "user_prompt", "response", "parent_metrics", "child_metrics")
-_OPTIONAL = ("domain", "global_uid", "child_id", "parent_code", "child_code", "reasoning")
+_OPTIONAL = ("domain", "global_uid", "child_id", "parent_id", "iteration", "parent_code", "child_code", "reasoning")
 _BATCH_ROWS = 32
 
 
@@ -41,6 +41,8 @@ def read(log: Log) -> Iterator[Transition]:
                 child_code=row.get("child_code"),
                 parent_metrics=dict(json.loads(row["parent_metrics"] or "{}") or {}),
                 child_metrics=dict(json.loads(row["child_metrics"] or "{}") or {}),
+                parent_id=row.get("parent_id"),
+                iteration=int(row["iteration"]) if row.get("iteration") else None,
                 domain=row.get("domain"),
             )
         yield transition
