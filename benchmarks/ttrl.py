@@ -20,14 +20,13 @@ from eft.cli.compose import load_config
 from eft.config import TestTimeRL
 from eft.llm.mutator import Request
 from eft.models import hardware
-from eft.models.generation import Chat, Completion, Generator, Prompt
-from eft.models.weights import model_folder
+from eft.models.generation import Completion, Prompt
 from eft.prompts import normalise
+from eft.rl.actor import Actor, join_ranks, open_actor
 from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
-from eft.rl.learner import Group, Learner
+from eft.rl.learner import Group
+from eft.rl.learning_loop import LearningLoop
 from eft.rl.learning_search import LearningSearch
-from eft.rl.ttrl import join_ranks
-from eft.sandbox.client import Sandbox
 from eft.tasks.suites import resolve_one
 from eft.tasks.task import Evaluation
 
@@ -86,10 +85,10 @@ def plain_gradient(model: Any, groups: Sequence[Group], kl: float, batch: int = 
         torch.stack(losses).sum().backward()
 
 
-async def plain_step(search: LearningSearch) -> list[str]:
+async def plain_step(search: LearningSearch, actor: Actor) -> list[str]:
     config = search.config
-    chat = search.chat
-    model = search.learner.model
+    chat = actor.chat
+    model = actor.learner.model
     attempts = search.attempts
     generated = []
     for proposal in search.propose(1):
@@ -116,8 +115,9 @@ async def plain_step(search: LearningSearch) -> list[str]:
     return replies
 
 
-async def our_step(search: LearningSearch) -> list[str]:
-    groups, metrics = await search.step(1, lambda steps=1, note="": None)
+async def our_step(search: LearningSearch, actor: Actor) -> list[str]:
+    loop = LearningLoop(search.config, actor, search, search.folder, search.seed)
+    groups, metrics = await loop.step(1, lambda steps=1, note="": None)
     if not metrics["updated"]:
         raise SystemExit("no group had unequal rewards, so there is no update to time; use a tuned --model")
     return [each.reply.content for group in groups for each in group]
@@ -129,17 +129,12 @@ def _adapter(model: Any) -> list[torch.Tensor]:
 
 async def compare(config: TestTimeRL, repeats: int) -> None:
     task = resolve_one(config.task, config)
-    folder = model_folder(config.model.weights)
-    learner = Learner(folder, config)
-    chat = Chat(folder, learner.model, config.max_new_tokens, config.thinking)
-    generator = Generator(learner.model, chat.stops, config.temperature, 1, config.generation_batch)
     seconds: dict[Any, list[float]] = {plain_step: [], our_step: []}
     alike = []
     cosines = []
-    async with Sandbox(config.sandbox) as sandbox:
-        first = LearningSearch(
-            config, task, 0, await task.evaluate(task.program, sandbox), sandbox, chat, generator, learner
-        )
+    async with open_actor(config) as actor:
+        learner = actor.learner
+        first = LearningSearch(config, task, 0, await task.evaluate(task.program, actor.sandbox), actor.sandbox)
         for seed in range(repeats):
             replies = []
             moves = []
@@ -147,7 +142,7 @@ async def compare(config: TestTimeRL, repeats: int) -> None:
                 learner.start(seed, None)
                 before = torch.cat([each.detach().flatten() for each in _adapter(learner.model)])
                 started = time.perf_counter()
-                replies.append(await step(replace(first, seed=seed)))
+                replies.append(await step(replace(first, seed=seed), actor))
                 times.append(time.perf_counter() - started)
                 moves.append(
                     (torch.cat([each.detach().flatten() for each in _adapter(learner.model)]) - before).double()
@@ -155,7 +150,7 @@ async def compare(config: TestTimeRL, repeats: int) -> None:
             alike += [a == b for a, b in zip(*replies, strict=True)]
             cosines.append(torch.cosine_similarity(moves[0], moves[1], dim=0).item())
     proposal = first.propose(1)[0]
-    tokens = len(chat.prompt(Request(proposal.system, proposal.user, 0, False).messages).tokens)
+    tokens = len(actor.chat.prompt(Request(proposal.system, proposal.user, 0, False).messages).tokens)
     ratios = [plain / ours for plain, ours in zip(*seconds.values(), strict=True)]
     cells = [f"{config.parents} × {config.rollouts}", tokens, "bf16" if learner.placement.bf16 else "fp32"]
     cells += [*(f"{median(times):.1f}" for times in seconds.values()), measure.spread(ratios, ".1f")]
@@ -174,6 +169,7 @@ def main() -> None:
     parser.add_argument("overrides", nargs="*", help="for eft ttrl")
     options = parser.parse_args()
     common = [f"model.path={options.model}", "task=circle_packing_26", "search=short", "max_new_tokens=48", "parents=2"]
+    common.append("serve=local")
     join_ranks()
     print(measure.machine())
     print("| Rollouts | Prompt tokens | Type | Plain, s | eft, s | Lead | Same replies | Cosine of the updates |")

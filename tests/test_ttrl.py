@@ -21,9 +21,9 @@ from eft.models.loading import load_model
 from eft.models.memory import Recomputation
 from eft.models.weights import tiny_folder
 from eft.records import Reply, Transition
+from eft.rl.actor import join_ranks
 from eft.rl.advantages import adaptive_beta, entropic_advantages, rewards
 from eft.rl.learner import Group, Learner
-from eft.rl.ttrl import join_ranks
 from eft.tasks.task import Evaluation
 from tests.helpers import EFT, ROOT, lines, read, run, two_ranks, wait_for
 from tests.training_helpers import digit_guesser, peak_bytes, weights

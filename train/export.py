@@ -84,7 +84,8 @@ def write_export(config: Config, checkpoint: Path, provenance: Provenance, folde
     replace(provenance, links={"base": Link.to(base, base_folder)}).write(folder, final_place=config.out)
     hub_base = base if is_hub_id(base) else None
     card = PACKAGE / "models" / "model_card.md.jinja"
-    text = render(card, **asdict(provenance), hub_base=hub_base, base_name=hub_base or Path(base).name)
+    names = {"hub_base": hub_base, "base_name": hub_base or Path(base).name}
+    text = render(card, **asdict(provenance), **names, choices=provenance.choices_as_text())
     write_text(folder / "README.md", text)
 
 

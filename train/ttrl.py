@@ -26,7 +26,8 @@ def main(config: TestTimeRL) -> None:
 
     claim_device()
     # This takes seconds to import, so a mistake above is reported first.
-    from eft.rl.ttrl import discover, join_ranks
+    from eft.rl.actor import join_ranks
+    from eft.rl.ttrl import discover
 
     assert isinstance(plan.config, TestTimeRL)
     ranks = join_ranks()

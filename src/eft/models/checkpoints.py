@@ -1,14 +1,15 @@
 """Model folders: finding one, hashing it, and the record of what it was trained on and from."""
 
+import json
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from eft import migration
 from eft.errors import UserError
-from eft.identity import digest, digest_folder
+from eft.identity import digest, digest_folder, flatten
 from eft.machine import cache_dir
 from eft.models.hub import download, is_hub_id
 from eft.runs import FORMAT, read_json, write_json
@@ -83,15 +84,35 @@ class Provenance:
             links["adapted"] = Link.to(weights if adapted == folder and weights != TINY else str(adapted), adapted)
         return replace(provenance, links=links)
 
-    def after(self, stage: dict[str, Any], tasks: Iterable[str], held_out: Iterable[str]) -> Self:
+    @property
+    def hold_out(self) -> list[str]:
+        """The names and patterns of the user's own tasks that any stage held out."""
+        return [pattern for stage in self.stages for pattern in stage.get("choices", {}).get("hold_out", [])]
+
+    def after(
+        self,
+        stage: dict[str, Any],
+        tasks: Iterable[str],
+        held_out: Iterable[str],
+        choices: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """The provenance after one more stage. `choices` are its settings of data and training, as JSON values."""
         suffix = "" if stage["stage"] == "sft" else f"-{stage['stage'].upper()}"
         return replace(
             self,
             name=self.name.removesuffix(suffix) + suffix,
-            stages=[*self.stages, stage],
+            stages=[*self.stages, stage | {"choices": dict(choices or {})}],
             tasks=sorted({*self.tasks, *tasks}),
             held_out_included=sorted({*self.held_out_included, *held_out}),
         )
+
+    def choices_as_text(self) -> list[tuple[str, str, str]]:
+        """Each stage's name with each of its choices, as the dotted key and the value that a command line takes."""
+        return [
+            (stage["stage"], key, value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+            for stage in self.stages
+            for key, value in flatten(stage.get("choices", {}))
+        ]
 
     def write(self, folder: Path, final_place: Path | None = None) -> None:
         """`final_place` is where the folder will be moved, if that is at another depth."""
@@ -157,6 +178,11 @@ def model_parts(folder: Path, base: str | None = None) -> list[Path]:
         if base and not (is_hub_id(place) or Path(place).exists()):
             place = base
     return [*model_parts(locate(place)), folder]
+
+
+def refuse_adapter(folder: Path) -> None:
+    if (folder / ADAPTER_CONFIG).exists():
+        raise UserError(f"{folder} is an adapter; merge it with `eft export` first")
 
 
 def hash_model(folder: Path, base: str | None = None) -> str:

@@ -1,4 +1,4 @@
-"""The adapter that learns during a search: TTT-Discover's update, and its state on disk."""
+"""The adapter that learns from rollouts: TTT-Discover's update, and its state on disk."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig
 
-from eft.config import TestTimeRL
+from eft.config.rl import LearningConfig
 from eft.errors import UserError
 from eft.models import hardware
 from eft.models.generation import Completion, Prompt
@@ -44,7 +44,7 @@ class Learner:
     Every rank holds the whole model and its own groups, and must make the same calls to `update`.
     """
 
-    def __init__(self, folder: Path, config: TestTimeRL) -> None:
+    def __init__(self, folder: Path, config: LearningConfig) -> None:
         self._config = config
         bf16 = hardware.has_fast_bf16() if config.model.bf16 is None else config.model.bf16
         tokens = config.micro_batch_tokens or MICRO_BATCH_TOKENS[hardware.device().type]
@@ -55,7 +55,7 @@ class Learner:
         # A server loads the whole checkpoint, and knows the text model's layers by longer names.
         self._nested = hasattr(architecture, "vision_config")
         self.model = load_model(folder, self.placement.dtype).eval()
-        if config.learn:
+        if config.learns:
             self._memory = plan_memory(architecture.get_text_config(), self.placement, *hardware.memory_per_rank())
             check_logits(self.model)
             self.model.activation_checkpointing_enable()
@@ -79,9 +79,11 @@ class Learner:
 
     def update(self, groups: Sequence[Group]) -> dict[str, float]:
         """One Adam step on the sum over tokens of the unclipped importance ratio times the advantage."""
-        with self.model.disable_adapter():
-            base = [self.log_probs(group.prompt, group.completions) for group in groups]
         sampled = [[_tensor(each.log_probs) for each in group.completions] for group in groups]
+        base = sampled
+        if self._config.measures_kl:
+            with self.model.disable_adapter():
+                base = [self.log_probs(group.prompt, group.completions) for group in groups]
         drifts = [[new - old for new, old in zip(*pair, strict=True)] for pair in zip(sampled, base, strict=True)]
         flat = [drift for group in drifts for drift in group]
         total, tokens = hardware.over_ranks([sum(drift.sum().item() for drift in flat), sum(map(len, flat))])
@@ -100,8 +102,12 @@ class Learner:
                 gap = gap + shift.abs().sum().item()
             shared.finish()
         self.model.eval()
-        loss, gap = hardware.over_ranks([loss, gap])
-        return {"loss": loss / tokens, "grad_norm": self._step(), "kl": mean_drift, "log_prob_gap": gap / tokens}
+        loss, gap, prompt_tokens = hardware.over_ranks([loss, gap, sum(len(group.prompt.tokens) for group in groups)])
+        metrics = {"loss": loss / tokens, "grad_norm": self._step(), "log_prob_gap": gap / tokens}
+        metrics["trained_tokens"] = int(prompt_tokens + tokens)  # a group's prompt counts once
+        if self._config.measures_kl:
+            metrics["kl"] = mean_drift
+        return metrics
 
     @torch.no_grad()
     def log_probs(self, prompt: Prompt, completions: Sequence[Completion]) -> list[torch.Tensor]:
@@ -132,9 +138,7 @@ class Learner:
             parameter.grad = reduce(gradient, "sum")
         norm = float(torch.nn.utils.get_total_norm([parameter.grad for parameter in self._trained]))
         if not math.isfinite(norm):
-            raise UserError(
-                "the gradient is not finite, so the search stopped before the update; the last step is intact"
-            )
+            raise UserError("the gradient is not finite, so the run stopped before the update; the last step is intact")
         self._optimiser.step()
         self._optimiser.zero_grad()
         return norm

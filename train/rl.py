@@ -1,0 +1,46 @@
+"""Online RL after SFT or KTO, on prompts from many tasks' searches, rewarded by the gain over the parent.
+
+accelerate launch train/rl.py model=qwen3.5-9b model.path=outputs/qwen3.5-9b/kto/model parents=outputs/collect
+"""
+
+from eft.cli import run_stage
+from eft.config.rl import OnlineRL
+from eft.models import claim_device
+from eft.rl.plan import RLPlan, identify_rl
+from eft.runs import Upcoming, is_finished
+from eft.terminal import is_main_process, say
+
+
+def main(config: OnlineRL) -> None:
+    # Leave out the held-out tasks, and fix the order of the prompts.
+    plan = RLPlan.make(config)
+    say(plan.describe())
+    if config.dry_run:
+        return
+    if not is_finished(config.out, identify_rl(config, plan)):
+        train(plan)
+    say(f"The model is in {config.out / 'model'}")
+
+
+def train(plan: RLPlan) -> None:
+    claim_device()
+    # These take seconds to import, so a mistake in the config is reported first.
+    from eft.rl.actor import join_ranks
+    from eft.rl.many_tasks import learn_alongside, learn_and_save
+
+    ranks = join_ranks()
+    if is_main_process():
+        learn_and_save(plan)
+    else:
+        learn_alongside(plan)
+    ranks.destroy_process_group()
+
+
+def check(config: OnlineRL, upcoming: Upcoming) -> bool:
+    plan = None if upcoming.includes(*config.parents) else RLPlan.make(config, upcoming)
+    finished = is_finished(config.out, identify_rl(config, plan, upcoming))
+    return finished and not upcoming.includes(config.model.weights, *config.parents)
+
+
+if __name__ == "__main__":
+    run_stage("rl", OnlineRL, main)
