@@ -7,7 +7,7 @@ import pytest
 from eft.errors import UserError
 from eft.search.journal import Journal
 from tests.helpers import contents, lines, own_task, read, run
-from tests.stand_in import is_trivial, mutate
+from tests.stand_in import is_trivial
 
 FIRST, SECOND = "interpolation_nodes_7", "tammes_14"
 
@@ -80,7 +80,7 @@ def test_a_run_never_leaves_out_work_but_a_growth_that_failed_can_be_taken_back(
         run(*command, f"tasks=[{one},{own_task(tmp_path / 'broken', 'run = 1')}]")
     assert read(out / "run.json")["finished"]
 
-    server.answer = lambda body: mutate(body) if is_trivial(body) else 401
+    server.answer = lambda _: 401
     with pytest.raises(UserError, match="401"):
         run(*command, "iterations=5", "seeds=3", f"tasks=[{one},{other}]")
     assert not read(out / "run.json")["finished"]

@@ -103,7 +103,7 @@ def test_reasoning_is_kept_and_its_edits_are_not_applied(server, tmp_path, field
     server.answer = lambda _: dict(message)
     (row,) = search(tmp_path, *server.overrides, iterations=1)
     tokens = server.usage(server.requests[0])
-    assert row["reply"] == {"content": answer, "reasoning": thought, "finish_reason": "stop", **tokens}
+    assert row["reply"] == {"content": answer, "reasoning": thought, "finish_reason": "stop", "context": None, **tokens}
     assert row["child_code"] == row["parent_code"].replace("0.85", "1.0")
     assert server.requests[0].items() >= {"temperature": 0.7, "top_p": 0.95, "max_tokens": 30000}.items()
 

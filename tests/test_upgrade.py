@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import tarfile
 import pytest
 
 from eft.errors import UserError
+from eft.search.journal import read_transitions
 from tests.helpers import ROOT, contents, lines, own_task, read, run, third_party_task, wait_for
 from tests.stand_in import mutate
 from tests.training_helpers import assert_same_weights, tiny
@@ -123,3 +125,23 @@ def test_a_stopped_search_goes_on_under_the_terms_that_it_began_with(release, se
     run("report", f"runs={tmp_path / 'out'}", f"out={tmp_path / 'report'}")
     run("prepare", f"sources={tmp_path / 'out'}", f"out={tmp_path / 'data'}")
     assert read(tmp_path / "data/summary.json")["read"] == 32
+
+
+def test_a_finished_evaluation_grows_into_what_the_release_would_have_made_at_once(release, tmp_path, capsys):
+    command = "eval scripted=true search=paper"
+    whole = "tasks=[interpolation_nodes_7,tammes_14] seeds=2 iterations=9"
+    part = "tasks=interpolation_nodes_7 seeds=1 iterations=6"
+    assert release(tmp_path, f"{command} {part} out=grown", f"{command} {whole} out=whole").wait() == 0
+    run("show", f"run={tmp_path / 'whole'}")
+    assert re.search(r"interpolation_nodes_7 +18/18 .* invalid answer", capsys.readouterr().out)
+    before = (tmp_path / "grown/interpolation_nodes_7/seed-0/transitions.jsonl").read_bytes()
+    run(*command.split(), *whole.split(), f"out={tmp_path / 'grown'}")
+
+    def attempts(out):
+        return [each for path in sorted(out.glob("*/*/transitions.jsonl")) for each in read_transitions(path)]
+
+    assert len(attempts(tmp_path / "whole")) == 36
+    assert attempts(tmp_path / "grown") == attempts(tmp_path / "whole")
+    assert (tmp_path / "grown/interpolation_nodes_7/seed-0/transitions.jsonl").read_bytes().startswith(before)
+    grown, at_once = (read(tmp_path / out / "run.json") | {"packages": None} for out in ("grown", "whole"))
+    assert grown == at_once

@@ -17,7 +17,9 @@ _FREE_TO_CHANGE: Any = {
     **dict.fromkeys("serve generation_batch vllm_memory token_cap agent_timeout agents_at_once".split(), True),
     "tokens_per_second": True,
     **dict.fromkeys("micro_batch_tokens memory_gb recompute zero compile gpus".split(), True),
-    **dict.fromkeys("data sft_out checkpoint task_data upstream".split(), True),  # their content is among the inputs
+    **dict.fromkeys(
+        "data chat_data sft_out checkpoint task_data upstream".split(), True
+    ),  # their content is among the inputs
     "endpoint": {"url", "key_env", "concurrency", "timeout", "retries", "same_model"},
     "sandbox": {"workers", "cluster"},
     "trainer": {"save_steps", "save_total_limit", "logging_steps", "eval_steps"},

@@ -55,13 +55,13 @@ def recorded_settings(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 def predates_start(manifest: Mapping[str, Any]) -> bool:
     """Whether this is a search from before the `start` setting, when every task had what is now the short start."""
-    return "search" in manifest["config"] and "start" not in manifest["config"]
+    return bool(manifest["config"].get("search")) and "start" not in manifest["config"]
 
 
 def _with_later_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     """Add the settings that came after format 2 began, with the values that stand for how things were before."""
     settings = dict(recorded)
-    if "search" in settings:
+    if settings.get("search"):
         settings.setdefault("start", "short")
         settings["search"] = {"turns": 1, **settings["search"]}
     if "sandbox" in settings:

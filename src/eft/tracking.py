@@ -25,12 +25,10 @@ def use_wandb(setting: bool | None) -> bool:
 
 
 @contextmanager
-def logging_to_wandb(
-    out: Path, identity: Identity, step: str, metrics: Callable[[], Mapping[str, Any]]
-) -> Iterator[None]:
-    """Log the `metrics` every half minute and at the end, against the one named `step`.
+def wandb_run(out: Path, identity: Identity, step: str) -> Iterator[Any]:
+    """A run whose charts are drawn against the metric named `step`.
 
-    A folder's work is one W&B run, also when it resumes or grows. The user's WANDB_ variables come first.
+    A folder's work is one run, also when it resumes or grows. The user's WANDB_ variables come first.
     """
     import wandb  # a second to import
 
@@ -49,15 +47,24 @@ def logging_to_wandb(
         run = wandb.init(**chosen, job_type=identity.stage, reinit="create_new", settings=wandb.Settings(console="off"))
     except wandb.Error as error:
         raise UserError(f"cannot start a W&B run ({error}); set wandb=false or WANDB_MODE=offline") from None
-    ended = threading.Event()
-
-    def keep_logging() -> None:
-        while not ended.wait(_LOG_EVERY_SECONDS):
-            run.log(dict(metrics()))
-
     with run:
         run.config.update(dict(identity.settings), allow_val_change=True)
         run.define_metric("*", step_metric=step)
+        yield run
+
+
+@contextmanager
+def logging_to_wandb(
+    out: Path, identity: Identity, step: str, metrics: Callable[[], Mapping[str, Any]]
+) -> Iterator[None]:
+    """Log the `metrics` to a `wandb_run` every half minute, and at the end."""
+    ended = threading.Event()
+    with wandb_run(out, identity, step) as run:
+
+        def keep_logging() -> None:
+            while not ended.wait(_LOG_EVERY_SECONDS):
+                run.log(dict(metrics()))
+
         thread = threading.Thread(target=keep_logging)
         thread.start()
         try:

@@ -24,7 +24,8 @@ from eft.search.event_loop import run_to_the_end
 from eft.search.growth import GROWING_STAGES, attempts_made
 from eft.search.per_task import check_templates
 from eft.search.results import SEARCHING_STAGES, ResultsFile
-from eft.search.runner import SearchPlan, require_valid_starts, search_all
+from eft.search.runner import SearchPlan, search_all
+from eft.search.starts import require_valid_starts
 from eft.search.terms import read_terms
 from eft.tasks.suites import chosen_in_bulk, resolve, resolve_one
 from eft.tasks.task import Task

@@ -6,12 +6,12 @@ import time
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from eft.config import SearchConfig, TestTimeRL
+from eft.config import MutatorConfig, SearchConfig, TestTimeRL
 from eft.config.search import seed_numbers
 from eft.sandbox.client import Sandbox
 from eft.tasks.task import Task
 
-_CHARACTERS_PER_TOKEN = 3.5
+CHARACTERS_PER_TOKEN = 3.5
 _TEMPLATE_TOKENS = {"openevolve": 700, "short": 80}
 _PAPERS_REPLY_TOKENS = 6865
 _STARTS_TIMED = 16
@@ -28,8 +28,8 @@ def estimate(config: SearchConfig | TestTimeRL, tasks: Sequence[Task], made: Mad
     programs_shown = 1 if short else 1 + search.top_programs + 2 * search.diverse_programs
     characters = sum(missing[task.name] * (len(task.statement) + programs_shown * len(task.program)) for task in tasks)
     attempts = sum(missing.values())
-    prompts = characters / _CHARACTERS_PER_TOKEN + attempts * _TEMPLATE_TOKENS["short" if short else "openevolve"]
-    replies = attempts * _reply_tokens(config)
+    prompts = characters / CHARACTERS_PER_TOKEN + attempts * _TEMPLATE_TOKENS["short" if short else "openevolve"]
+    replies = attempts * reply_tokens(config)
     return (
         f"{attempts:,} attempts. Estimated tokens: {prompts:,.0f} in prompts, more as the programs grow, and "
         f"{replies:,} in replies (at most {attempts * config.max_new_tokens:,})."
@@ -48,7 +48,7 @@ async def estimate_hours(config: SearchConfig, tasks: Sequence[Task], made: Made
     scoring = sum(sum(missing[name]) * each for name, each in seconds.items())
     at_the_limits = sum(sum(missing[task.name]) * (config.sandbox.timeout or task.timeout or typical) for task in tasks)
 
-    tokens = 0 if config.scripted else _reply_tokens(config)
+    tokens = 0 if config.scripted else reply_tokens(config)
     one_reply = min(_TOKENS_PER_SECOND_OF_ONE_REPLY, config.tokens_per_second)
     requests = config.endpoint.concurrency if config.endpoint.url else math.inf
     all_replies = min(config.tokens_per_second, requests * one_reply)
@@ -96,7 +96,8 @@ def _missing(config: SearchConfig | TestTimeRL, task: Task, made: Made) -> list[
     return [config.iterations - made.get((task.name, seed), 0) for seed in seed_numbers(config.seeds)]
 
 
-def _reply_tokens(config: SearchConfig | TestTimeRL) -> int:
+def reply_tokens(config: MutatorConfig | TestTimeRL) -> int:
+    """The length that a reply is assumed to have."""
     return min(config.max_new_tokens, _PAPERS_REPLY_TOKENS)
 
 

@@ -95,10 +95,6 @@ class Journal:
             self.in_format_1 = iteration
         return transition
 
-    @property
-    def done(self) -> "_Done":
-        return _Done(self)
-
     def paid(self) -> Iterator[tuple[Reply, int]]:
         """The replies that earlier commands received, each with the bound on its prompt's tokens."""
         for transition in read_transitions(self.path):
@@ -126,8 +122,3 @@ class Journal:
         with suppress(OSError):
             self.path.parent.rmdir()
             self.path.parent.parent.rmdir()
-
-
-class _Done:
-    def __init__(self, journal: Journal) -> None:
-        self.pop = journal.replay

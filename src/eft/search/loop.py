@@ -2,11 +2,10 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count, takewhile
-from typing import NoReturn
 
 from eft.config import SearchConfig
 from eft.errors import UserError
@@ -141,8 +140,13 @@ async def run_loops(
     config: SearchConfig,
     on_attempt: OnAttempt,
     finished: Sequence[SearchState] = (),
+    joining: Sequence[Callable[[], Awaitable[Sequence[SearchLoop]]]] = (),
 ) -> None:
-    """Run all the searches at once, and together within the cap on tokens. Those `finished` earlier count too."""
+    """Run all the searches at once, and together within the cap on tokens.
+
+    Those `finished` by earlier commands count towards it too. Each of `joining` gives new ones, once they are ready.
+    """
+    loops = list(loops)
     capped = Capped(mutator, config, spent=sum(state.charged_tokens for state in finished))
     if config.token_cap:  # it takes a pass through the journals
         for loop in loops:
@@ -157,9 +161,15 @@ async def run_loops(
         else:
             await loop.conclude()
 
+    async def join(when_ready: Callable[[], Awaitable[Sequence[SearchLoop]]]) -> None:
+        new = await when_ready()
+        loops.extend(new)
+        await asyncio.wait([group.create_task(run(loop)) for loop in new])
+
     try:
         async with asyncio.TaskGroup() as group:
             running = [group.create_task(run(loop)) for loop in loops]
+            running += [group.create_task(join(each)) for each in joining]
             while running:
                 running = list((await asyncio.wait(running, timeout=_SAVE_EVERY_SECONDS))[1])
                 for loop in loops:
@@ -168,17 +178,16 @@ async def run_loops(
         for loop in loops:
             loop.save_state()
     if unanswered and not finished and all(loop.tally.refused == loop.tally.attempts for loop in loops):
-        _stop_unanswered(loops)
+        for loop in loops:
+            loop.discard()
+        raise nothing_answered(unanswered[0].tally.first_refusal)
     for loop in unanswered:
         await loop.conclude()
 
 
-def _stop_unanswered(loops: Sequence[SearchLoop]) -> NoReturn:
-    """The server refused every prompt. That is a wrong set-up and no result, so the refusals are not kept."""
-    for loop in loops:
-        loop.discard()
-    refusal = next(loop.tally.first_refusal for loop in loops if loop.tally.refused)
-    raise UserError(
+def nothing_answered(refusal: str | None) -> UserError:
+    """The error for a server that refused every prompt. That is a wrong set-up and no result, so nothing is kept."""
+    return UserError(
         f"no prompt was answered, not even the first prompt ({refusal}); if the context is too short, "
         "give the model a longer one or try search=short"
     )

@@ -1,30 +1,27 @@
 """Runs a command's searches, every task and seed at once, and writes results.json."""
 
-import asyncio
 import logging
-from collections.abc import Callable, Collection, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from eft.config import SearchConfig, TestTimeRL
-from eft.errors import UserError
 from eft.identity import Identity
 from eft.llm.mutator import Mutator, Sampling
 from eft.models.checkpoints import ModelDescription, hash_in_format_1
-from eft.runs import is_finished, open_run, read_json, write_json
+from eft.runs import is_finished, open_run
 from eft.sandbox.client import Sandbox
 from eft.search.event_loop import run_to_the_end
 from eft.search.growth import GROWING_STAGES, refuse_to_leave_work_out
-from eft.search.journal import begun_searches
-from eft.search.measurement import measure_start
 from eft.search.per_task import describe_chooser, describe_templates
 from eft.search.progress import OUTLINE
 from eft.search.results import ResultsFile, SearchResult
+from eft.search.starts import Starts
 from eft.search.terms import resolve_terms
 from eft.tasks.task import Evaluation, Task
-from eft.terminal import progress, say, show_table, warn
+from eft.terminal import say, show_table, warn
 
 OpenMutator = Callable[[SearchConfig, Sandbox], AbstractAsyncContextManager[Mutator]]
 Start = Callable[[], None]  # ties the folder to the config; call it before writing anything there
@@ -116,57 +113,25 @@ async def search_all(plan: SearchPlan, open_mutator: OpenMutator, start: Start) 
     from eft.search.task_search import search_tasks  # OpenEvolve takes as long to import as the sandbox to start
 
     async with sandbox, open_mutator(config, sandbox) as mutator:
-        initial = await initial_evaluations(config.out, plan.tasks, sandbox, start, plan.optional)
-        for name, evaluation in initial.items():
-            if evaluation.error is not None:
-                warn(f"Left out {name}, whose starting program is invalid here: {evaluation.error}")
-        tasks = [task for task in plan.tasks if initial[task.name].error is None]
+        starts = Starts(config.out, plan.tasks, sandbox, plan.optional)
+        left_out = await starts.check()
+        start()
+        for name, error in left_out.items():
+            warn(f"Left out {name}, whose starting program is invalid here: {error}")
+        tasks = [task for task in plan.tasks if task.name not in left_out]
         plan.write_outline(tasks)
-        results = await search_tasks(plan.identity, config, tasks, initial, mutator, sandbox)
+        results = await search_tasks(plan.identity, config, tasks, starts, mutator, sandbox)
     return results, mutator.sampling
 
 
 async def initial_evaluations(
-    out: Path, tasks: Sequence[Task], sandbox: Sandbox, start: Start, optional: Collection[str] = ()
+    out: Path, tasks: Sequence[Task], sandbox: Sandbox, start: Start
 ) -> dict[str, Evaluation]:
-    """Measure the starting programs, and keep the result: a noisy score would change a resumed search's prompts."""
-    path = out / ".initial.json"
-    begun = {task for task, _ in begun_searches(out)}
-    saved = {name: Evaluation(**fields) for name, fields in read_json(path).items()} if begun and path.exists() else {}
-    # A task that was left out stays so. One that has no attempts yet may have changed since it was measured.
-    kept = {name: each for name, each in saved.items() if name in begun or (each.error and name in optional)}
-    measured = kept | await _measure_starts([task for task in tasks if task.name not in kept], sandbox)
-    initial = {task.name: measured[task.name] for task in tasks}
-    require_valid_starts(tasks, list(initial.values()), optional)
+    """Measure every starting program in full, before any search begins."""
+    starts = Starts(out, tasks, sandbox)
+    await starts.check()
     start()
-    write_json(path, {name: vars(evaluation) for name, evaluation in initial.items()})
-    return initial
-
-
-async def _measure_starts(tasks: Sequence[Task], sandbox: Sandbox) -> dict[str, Evaluation]:
-    if not tasks:
-        return {}
-    in_progress = asyncio.Semaphore(2 * sandbox.workers)  # so that tasks finish one by one, and the bar moves
-    with progress("Measuring the starting programs", len(tasks)) as advance:
-
-        async def measure(task: Task) -> Evaluation:
-            async with in_progress:
-                evaluation = await measure_start(task, sandbox)
-            advance()
-            return evaluation
-
-        evaluations = await asyncio.gather(*map(measure, tasks))
-    return {task.name: evaluation for task, evaluation in zip(tasks, evaluations, strict=True)}
-
-
-def require_valid_starts(
-    tasks: Sequence[Task], evaluations: Sequence[Evaluation], optional: Collection[str] = ()
-) -> None:
-    """Raise unless every start is valid. Those of `optional` tasks need not be, as long as one task is left."""
-    none_is_left = all(evaluation.error is not None for evaluation in evaluations)
-    for task, evaluation in zip(tasks, evaluations, strict=True):
-        if evaluation.error is not None and (none_is_left or task.name not in optional):
-            raise UserError(f"the starting program of {task.name} is invalid: {evaluation.error}")
+    return {task.name: await starts.measure(task) for task in tasks}
 
 
 def show_outcomes(results: ResultsFile) -> None:

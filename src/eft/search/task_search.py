@@ -1,7 +1,9 @@
 """The searches of `eft eval` and `eft collect`: each one that is missing is run, watched and concluded."""
 
-from collections.abc import Mapping, Sequence
+import asyncio
+from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 
 from eft.config import SearchConfig
 from eft.identity import Identity
@@ -13,9 +15,10 @@ from eft.search.journal import search_folder
 from eft.search.loop import SearchLoop, run_loops
 from eft.search.progress import SearchState, read_state, save_state
 from eft.search.results import SearchResult
+from eft.search.starts import Starts
 from eft.search.status import TaskStatus, as_metrics, describe, task_statuses
 from eft.search.stored_programs import ProgramStore
-from eft.tasks.task import Evaluation, Task
+from eft.tasks.task import Task
 from eft.terminal import progress
 from eft.tracking import logging_to_wandb, use_wandb
 
@@ -38,12 +41,7 @@ class TaskSearch(SearchLoop):
 
 
 async def search_tasks(
-    identity: Identity,
-    config: SearchConfig,
-    tasks: Sequence[Task],
-    initial: Mapping[str, Evaluation],
-    mutator: Mutator,
-    sandbox: Sandbox,
+    identity: Identity, config: SearchConfig, tasks: Sequence[Task], starts: Starts, mutator: Mutator, sandbox: Sandbox
 ) -> list[SearchResult]:
     """A result for each task and seed. A search that an earlier command concluded is not even replayed."""
     finished: list[SearchState] = []
@@ -57,21 +55,37 @@ async def search_tasks(
     def statuses() -> list[TaskStatus]:
         return task_statuses(described, states(), len(seeds), config.iterations)
 
+    async def open_searches(task: Task) -> list[TaskSearch]:
+        """The task's searches that have work left."""
+        initial = await starts.measure(task)
+        opened = []
+        for seed in seeds:
+            state = read_state(search_folder(config.out, task.name, seed))
+            if state and state.concluded and state.result.attempts == config.iterations:
+                finished.append(state)
+            else:
+                opened.append(TaskSearch(task, seed, initial, config, sandbox, store))
+                opened[-1].is_compared = identity.stage != "collect"
+        loops.extend(opened)
+        return opened
+
+    # A new task joins in once its start is measured, so that the model need not wait for the slowest.
+    together = getattr(mutator, "starts_together", False)
+    at_once = [task for task in tasks if together or task.name in starts.begun]
+    joining = [partial(open_searches, task) for task in tasks if not (together or task.name in starts.begun)]
     with ExitStack() as stack:
         store = stack.enter_context(ProgramStore(config.out))
-        for task in tasks:
-            for seed in seeds:
-                state = read_state(search_folder(config.out, task.name, seed))
-                if state and state.concluded and state.result.attempts == config.iterations:
-                    finished.append(state)
-                else:
-                    loops.append(TaskSearch(task, seed, initial[task.name], config, sandbox, store))
-                    loops[-1].is_compared = identity.stage != "collect"
+        with progress("Measuring the starting programs", len(at_once)) as advance:
+            for measured in asyncio.as_completed([starts.measure(task) for task in at_once]):
+                await measured
+                advance()
+        for task in at_once:
+            await open_searches(task)
         if use_wandb(config.wandb):
             stack.enter_context(logging_to_wandb(config.out, identity, "attempts", lambda: as_metrics(statuses())))
-        done = len(finished) * config.iterations
-        total = done + len(loops) * config.iterations
-        advance = stack.enter_context(progress("Searching", total, done, lambda: describe(statuses())))
-        await run_loops(loops, mutator, config, lambda _: advance(), finished)
+        total = len(tasks) * len(seeds) * config.iterations
+        bar = progress("Searching", total, len(finished) * config.iterations, lambda: describe(statuses()))
+        advance = stack.enter_context(bar)
+        await run_loops(loops, mutator, config, lambda _: advance(), finished, joining)
     results = {(state.result.task, state.result.seed): state.result for state in states()}
     return [results[task.name, seed] for task in tasks for seed in seeds]

@@ -22,7 +22,7 @@ from eft.tasks.task import Task
 Terms = dict[str, Any]
 
 SERVERS_CHOICE = "the server's choice"
-_LIMITS = ("sandbox.confine", "sandbox.timeout", "sandbox.memory_gb", "sandbox.processes")
+LIMITS = ("sandbox.confine", "sandbox.timeout", "sandbox.memory_gb", "sandbox.processes")
 _OF_THE_SEARCH = ("search", "max_new_tokens", "episodes", "parents", "rollouts", "puct")
 _IN_TTRL = "puct, with many rollouts of each parent"
 _JOURNALS = f"*/seed-*/{TRANSITIONS}"
@@ -68,7 +68,7 @@ def _terms_in_format_1(settings: Mapping[str, Any], folder: Path) -> Terms:
 
 def _from_settings(settings: Mapping[str, Any], searches: bool) -> Terms:
     """`searches` is false for a coding agent or a fixed policy, on which only the limits bear."""
-    terms = {key: value for key, value in flatten(settings) if is_under(key, _LIMITS)}
+    terms = {key: value for key, value in flatten(settings) if is_under(key, LIMITS)}
     if searches:
         terms |= {key: value for key, value in flatten(settings) if is_under(key, _OF_THE_SEARCH)}
         terms["search.choose"] = _IN_TTRL if "puct" in settings else terms.get("search.choose", "islands")
