@@ -18,7 +18,7 @@ from eft.data.prepared import DROPPED, SHARD_NUMBER, SUMMARY
 from eft.data.rules import Rules
 from eft.data.scan import Scan, scan
 from eft.data.selection import Selection, select
-from eft.data.shards import plan_shards, write_shard
+from eft.data.shards import keep_earlier_shards, plan_shards, write_shard
 from eft.data.summary import OUTCOMES, summarise
 from eft.data.validation import split_off_validation
 from eft.data.wording import rebuild_conversations, rename_variables
@@ -57,10 +57,11 @@ def main(config: Config) -> None:
     rules = config.rules()
     logs = [found for source in config.sources for found in discover(source)]
     workers = config.workers or usable_cores()
+    shards = [f"{stage}/*-{SHARD_NUMBER}.parquet" for stage in rules.outcomes]
 
     with (
         open_run(config.out, Identity.of("prepare", config, {})) as run,
-        run.publishing(outdated=[f"{stage}/*-{SHARD_NUMBER}.parquet" for stage in rules.outcomes]) as folder,
+        run.publishing(outdated=shards) as folder,
         TemporaryDirectory(dir=folder) as spills,
     ):
         jobs = [(log, Path(spills, str(n)), rules) for n, log in enumerate(logs)]
@@ -78,6 +79,8 @@ def main(config: Config) -> None:
 
         jobs_to_write = [(folder, name, entries, rules.outcomes) for name, entries in plan_shards(samples)]
         run_all("Writing samples", write_shard, jobs_to_write, workers)
+        if keep_earlier_shards(folder, config.out, shards):
+            say("These samples of an earlier eft stay as they are. For the columns that where= needs, use a new out=.")
         write_dropped(folder / DROPPED, selection)
         write_json(folder / SUMMARY, summary)
         write_card(folder, summary, samples)

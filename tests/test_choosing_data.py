@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from eft.data.prepared import Prepared
 from eft.data.where import COLUMNS, Where
 from eft.errors import UserError
-from tests.helpers import edit, entry, lines, write_lines
+from tests.helpers import contents, edit, entry, lines, write_lines
 from tests.test_prepare import TRACE, dropped, prepare, rows
 
 
@@ -182,14 +182,20 @@ def test_checking_an_expression_loads_no_arrow():
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
-def test_where_on_rows_of_the_released_format_has_only_their_task(tmp_path):
-    prepare(tmp_path / "out", write_lines(tmp_path / "sorting" / TRACE, [entry(0)]))
-    (path,) = (tmp_path / "out/sft").iterdir()
-    pq.write_table(pq.read_table(path, columns=["prompt", "completion", "task", "chat_template_kwargs"]), path)
+def test_rows_of_the_released_format_stay_until_the_logs_grow_and_where_has_only_their_task(tmp_path):
+    trace = write_lines(tmp_path / "sorting" / TRACE, [entry(0)])
+    prepare(tmp_path / "out", trace)
+    for path in (tmp_path / "out").glob("*/*.parquet"):
+        pq.write_table(pq.read_table(path).drop_columns(list(COLUMNS.keys() - {"task"})), path)
+    before = contents(tmp_path / "out")
+    prepare(tmp_path / "out", trace)
+    assert contents(tmp_path / "out") == before
     data = Prepared.open(tmp_path / "out")
     assert data.matching("task == 'sorting'", "sft", "train") == [True]
     with pytest.raises(UserError, match=r"uses gain, but .* was prepared by an earlier eft"):
         data.matching("gain > 0 and task == 'sorting'", "sft", "train")
+    prepare(tmp_path / "out", write_lines(trace, [entry(0), entry(1)]))
+    assert Prepared.open(tmp_path / "out").matching("gain > 0", "sft", "train") == [True, True]
 
 
 def test_own_tasks_are_held_out_by_name_even_where_evaluation_tasks_are_allowed(real_runs, tmp_path, default, attempts):

@@ -260,7 +260,7 @@ def test_a_log_as_people_save_it_gives_the_same_samples(tmp_path):
 
 
 def test_half_an_emoji_does_not_stop_it(tmp_path):
-    prepare(tmp_path / "out", write_lines(tmp_path / "task" / TRACE, [entry(0, user="cut \ud83d")]))
+    prepare(tmp_path / "out", write_lines(tmp_path / "task" / TRACE, [entry(0, user="cut \ud83d", parent_id="\ud83d")]))
     assert rows(tmp_path / "out")[0]["prompt"][1]["content"] == "cut ?"
 
 

@@ -46,7 +46,7 @@ def credit_repairs(run: Ancestry, min_improvement: float) -> None:
 
     Breaks that led to an improvement are then no negatives. A repair of a program that never worked stays Imp.
     """
-    fruitful = set()
+    fruitful: set[str] = set()
     for repair in run.entries:
         if not repair.is_repair or repair.child_score is None:
             continue

@@ -69,7 +69,7 @@ class Prepared:
             if missing := sorted(where.columns.difference(file.schema_arrow.names)):
                 raise UserError(
                     f"where= uses {', '.join(missing)}, but {self.folder} was prepared by an earlier eft, whose rows "
-                    "have only task; run its `eft prepare` command again, or train without where="
+                    "have only task; run `eft prepare` with a new out=, or train without where="
                 )
             mask += map(where.holds, file.read(columns=sorted(where.columns)).to_pylist())
         return mask

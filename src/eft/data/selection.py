@@ -63,9 +63,6 @@ def select(scans: Sequence[Scan], rules: Rules) -> Selection:
         if entry.can_be_negative and entry.outcome in used_outcomes:
             entry.dropped = None
     noise = _drop_noise(entries)
-    _rank(entries)
-    improved = (entry for entry in _kept(entries) if entry.outcome == "imp")
-    _drop((entry for entry in improved if (entry.quality or 0) < rules.min_quality), "below_floor")
     _drop((entry for entry in entries if entry.content in named), "named_held_out")
     if not rules.allow_held_out:
         _drop((entry for entry in entries if entry.content in held_out), "held_out_task")
@@ -73,6 +70,9 @@ def select(scans: Sequence[Scan], rules: Rules) -> Selection:
         for task in group(_kept(entries), lambda entry: entry.task).values():
             longest = Counter(entry.run for entry in task).most_common(1)[0][0]
             _drop((entry for entry in task if entry.run != longest), "other_run")
+    _rank(entries)
+    improved = (entry for entry in _kept(entries) if entry.outcome == "imp")
+    _drop((entry for entry in improved if (entry.quality or 0) < rules.min_quality), "below_floor")
     _cap(group(_kept(entries), lambda entry: entry.content).values(), 1, "duplicate")
     samples = [entry for entry in entries if entry.outcome in used_outcomes]
     _cap(group(_kept(samples), lambda entry: entry.task).values(), rules.max_per_task, "task_cap")

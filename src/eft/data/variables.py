@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 WORD = re.compile(r"[^\W\d]\w*")
-# Beside Python's own words: prefixes of strings, and the words of an edit's markers and of a fence.
-_ALSO_RESERVED = "self cls rb br fr rf SEARCH REPLACE EVOLVE BLOCK START END python py".split()
+# Beside Python's own words: prefixes of strings, and the words of markers, fences and the example of an edit.
+_ALSO_RESERVED = "self cls rb br fr rf SEARCH REPLACE EVOLVE BLOCK START END python py old new line".split()
 RESERVED = frozenset([*keyword.kwlist, *keyword.softkwlist, *dir(builtins), *_ALSO_RESERVED])
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
