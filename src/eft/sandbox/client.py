@@ -18,6 +18,7 @@ from eft.sandbox.this_machine import ThisMachine
 __all__ = ["ForkerSetup", "Sandbox"]
 
 _NO_MORE = Access()
+_TIMED_HEAD_START = 10  # attempts. After its last one, a timed search still has its result to measure 16 times
 
 
 class Sandbox:
@@ -52,8 +53,10 @@ class Sandbox:
     ) -> Outcome:
         """Call the program's function `entry`, or have `judge` run it. If it is `timed`, it gets a core to itself."""
         job = self.job(files, entry, self.limits.timeout or timeout, arguments, judge, access)
+        if timed:
+            job = replace(job, timed=True, rank=job.rank - _TIMED_HEAD_START)
         with self.scoring():
-            return await self._place.run(replace(job, timed=timed))
+            return await self._place.run(job)
 
     async def converse(self, first: Side, second: Side) -> tuple[Outcome, Outcome]:
         """Run two jobs that share nothing but a pair of pipes. The first is stopped if it outlasts the second."""

@@ -1,6 +1,7 @@
 """Other people's data that a task needs. We load it from the user's folder or the cache, and never ship it."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ class OutsideData(Settings):
     key: str  # under task_data, and in downloads.yaml if it has a pinned source
     about: str
     patterns: list[str]  # each must match, at any depth; {name} takes the task's parameters
+    nearby: tuple[str, ...] = ()  # patterns of what else a judge reads if it is there, from the first file's folder
     hub: str | None = None  # a data set that is downloaded on first use
     packaged: str | None = None  # a task folder of open-galapagos that has the data
 
@@ -46,6 +48,10 @@ class OutsideData(Settings):
         if lack := _first_missing(found, folder):
             raise UserError(lack)
         return [path for paths in found.values() for path in paths]
+
+    def found_near(self, files: Sequence[Path]) -> list[Path]:
+        found = (path for first in files[:1] for pattern in self.nearby for path in first.parent.glob(pattern))
+        return sorted(Path(os.path.normpath(path)) for path in found)
 
     @property
     def _is_pinned(self) -> bool:

@@ -17,5 +17,11 @@ def scoring_files(folder: Path) -> Iterator[Path]:
         yield from (path for path in paths if path.is_file() and not _is_by_product(path))
 
 
+def files_to_send(folder: Path) -> list[Path]:
+    """What a cluster's node needs of a judge's or an evaluator's folder: those files, and the folders it links to."""
+    links = (path for path in folder.iterdir() if path.is_symlink() and path.is_dir() and not _is_by_product(path))
+    return sorted([*scoring_files(folder), *links])
+
+
 def _is_by_product(path: Path) -> bool:
     return any(map(path.match, _BY_PRODUCTS)) or any((path / name).exists() for name in (MANIFEST, LOCK, "checkpoints"))

@@ -10,6 +10,7 @@ data:
   key: frontier_cs
   about: a checkout of FrontierCS/Frontier-CS
   patterns: ["{problem}/statement.txt", "{problem}/config.yaml", "{problem}/*.c[cp]*", "{problem}/testdata/*.*"]
+  nearby: ["*.h*", judge/include, ../*.h, ../judge/include, ../../*.h, ../../judge/include]  # the checker's headers
 tasks:
   frontier_cs_263: {params: {problem: 263}, reference: 100}
   frontier_cs_301: {params: {problem: 301}, reference: 100}
