@@ -7,15 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import TopPLogitsWarper
 
 from eft.models import hardware
 from eft.models.chat import generation_prompt, load_tokenizer, stop_tokens
 from eft.models.memory import cache_bytes_per_token
+from eft.models.packed_batch import PackedBatch, can_pack
+from eft.models.prompt_cache import PromptCache
 from eft.prompts import OPEN_THINK
 from eft.records import Reply
 
 _CACHE_SHARE = 0.4  # of the memory, should every row of a batch run to its limit
+_PROMPT_CACHE_SHARE = 0.1  # of the memory, for recent prompts
+_LIKELIEST = 256  # tokens, among which top-p nearly always ends
 
 
 @dataclass(frozen=True)
@@ -70,15 +73,21 @@ class Generator:
     Only temperature and top-p apply. A checkpoint's own penalties would make two models' draws differ.
     """
 
-    def __init__(self, model: Any, stops: Sequence[int], temperature: float, top_p: float, batch: int) -> None:
+    def __init__(
+        self, model: Any, stops: Sequence[int], temperature: float, top_p: float, batch: int, learning: bool = False
+    ) -> None:
+        """A model that is `learning` has other weights at each call of `complete`."""
         self._model = model
         self._stops = stops
         self._batch = batch
         self._temperature = temperature
-        self._top_p = TopPLogitsWarper(top_p) if top_p < 1 else None
+        self._top_p = top_p
+        self._learning = learning
         # From the whole memory and not from what is free, so that the batches are the same each time.
         per_token = cache_bytes_per_token(model.config, model.dtype)
-        self._cache_tokens = int(_CACHE_SHARE * hardware.memory_per_rank()[1] / per_token)
+        memory = hardware.memory_per_rank()[1]
+        self._cache_tokens = int(_CACHE_SHARE * memory / per_token)
+        self._recent_prompts = PromptCache(_PROMPT_CACHE_SHARE * memory)
 
     async def complete(self, prompts: Sequence[Prompt], seeds: Sequence[int]) -> AsyncIterator[tuple[int, Completion]]:
         """Each prompt's number and completion, as soon as it ends."""
@@ -91,7 +100,7 @@ class Generator:
             rows = fitting[start : start + size]
             streams = {row: torch.Generator().manual_seed(seeds[row]) for row in rows}
             completions = {row: Completion() for row in rows}
-            batch = _Batch(self._model, [prompts[row] for row in rows])
+            batch = self._start([prompts[row].tokens for row in rows])
             while rows:
                 tokens, log_probs = self._draw(batch.logits, [streams[row] for row in rows])
                 going = []
@@ -105,24 +114,46 @@ class Generator:
                 await asyncio.sleep(0)  # lets the completions so far be scored meanwhile
                 if rows := [rows[place] for place in going]:
                     batch.advance(tokens, going)
+        if self._learning:
+            self._recent_prompts.clear()
+
+    def _start(self, prompts: Sequence[tuple[int, ...]]) -> "PackedBatch | _PaddedBatch":
+        if can_pack(self._model):
+            return PackedBatch(self._model, prompts, self._recent_prompts)
+        return _PaddedBatch(self._model, prompts)
 
     def _draw(self, logits: torch.Tensor, streams: list[torch.Generator]) -> tuple[list[int], list[float]]:
         """Draw each row's next token from its own random stream, so that it does not depend on the other rows."""
         if not self._temperature:
             return logits.argmax(-1).tolist(), [0.0] * len(logits)
-        scores = logits.float() / self._temperature
-        chances = (self._top_p(None, scores) if self._top_p else scores).softmax(-1)
+        chances = (logits.float() / self._temperature).softmax(-1)
+        if self._top_p < 1:
+            chances *= chances >= _least_chance_kept(chances, self._top_p)
         cumulative = chances.cumsum(-1)
         draws = torch.stack([1 - torch.rand(1, generator=stream) for stream in streams]).to(logits.device)
         tokens = torch.searchsorted(cumulative, draws * cumulative[:, -1:])
-        return tokens[:, 0].tolist(), chances.gather(1, tokens)[:, 0].log().tolist()
+        return tokens[:, 0].tolist(), (chances.gather(1, tokens) / cumulative[:, -1:])[:, 0].log().tolist()
 
 
-class _Batch:
+def _least_chance_kept(chances: torch.Tensor, top_p: float) -> torch.Tensor:
+    """Each row's chance of the token with which the likeliest ones reach `top_p`. Sorting all of them is slow."""
+
+    def among(descending: torch.Tensor) -> torch.Tensor:
+        short_of_it = (descending[:, :-1].cumsum(-1) < top_p).sum(-1, keepdim=True)
+        return descending.gather(1, short_of_it)
+
+    likeliest = chances.topk(min(_LIKELIEST, chances.shape[1])).values
+    least = among(likeliest)
+    spread_out = likeliest.cumsum(-1)[:, -1] < top_p
+    least[spread_out] = among(chances[spread_out].sort(descending=True).values)
+    return least
+
+
+class _PaddedBatch:
     """Rows being generated, padded on the left. A prompt that several of them share is computed once."""
 
-    def __init__(self, model: Any, prompts: Sequence[Prompt]) -> None:
-        distinct = list(dict.fromkeys(prompt.tokens for prompt in prompts))
+    def __init__(self, model: Any, prompts: Sequence[tuple[int, ...]]) -> None:
+        distinct = list(dict.fromkeys(prompts))
         width = max(map(len, distinct))
         device = hardware.device()
         ids = torch.tensor([(0,) * (width - len(tokens)) + tokens for tokens in distinct], device=device)
@@ -132,7 +163,7 @@ class _Batch:
         self._model = model
         self._cache = None
         self._forward(ids)
-        self._select([distinct.index(prompt.tokens) for prompt in prompts])
+        self._select([distinct.index(prompt) for prompt in prompts])
 
     def advance(self, tokens: list[int], going: list[int]) -> None:
         if len(going) < len(tokens):

@@ -126,7 +126,9 @@ async def open_actor(config: LearningConfig) -> AsyncIterator[Actor]:
                 trial = chat.prompt([{"role": "user", "content": "Describe a sorting algorithm."}])
                 await generator.check(learner, trial)
         else:
-            generator = Generator(learner.model, chat.stops, config.temperature, 1, config.generation_batch)
+            generator = Generator(
+                learner.model, chat.stops, config.temperature, 1, config.generation_batch, config.learns
+            )
         yield Actor(folder, origin, learner, chat, generator, sandbox)
         if isinstance(generator, ServedGenerator):
             await generator.unload()
