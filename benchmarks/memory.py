@@ -3,7 +3,7 @@
 python -m benchmarks.memory --tasks 355 --attempts 500
 
 The searches are `eft collect`'s own, with their prompts, populations and journals. Stand-ins that take no time write
-the replies and score the programs. With the default prompts the journals take 0.2 MB of disk for each attempt.
+the replies and score the programs. With the default prompts the journals take 0.2 MB of $TMPDIR for each attempt.
 """
 
 import argparse
@@ -60,6 +60,7 @@ class _BlockMutator:
     """Rewrites a few lines, so that every child is a new program."""
 
     sampling = None
+    starts_together = True  # so every search has its prompts in flight at once, as with a slow model
 
     async def reply(self, request: Request) -> Reply:
         old = _BLOCK.search(request.user, request.user.rindex("# begin\n"))
@@ -83,7 +84,7 @@ def collect(out: Path, tasks: int, attempts: int, search: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tasks", type=int, default=35)
+    parser.add_argument("--tasks", type=int, default=71)
     parser.add_argument("--attempts", type=int, default=500)
     parser.add_argument("--search", default="paper")
     parser.add_argument("--collect-into", type=Path, help="run one collection in this process, and measure nothing")
@@ -97,7 +98,7 @@ def main() -> None:
         "add a task": (options.tasks + 1, options.attempts + 5),
     }
     rows = []
-    with tempfile.TemporaryDirectory(prefix="eft-memory-", dir=".") as out:
+    with tempfile.TemporaryDirectory(prefix="eft-memory-") as out:
         for name, (tasks, attempts) in commands.items():
             size = ["--tasks", tasks, "--attempts", attempts, "--search", options.search]
             _, peak = measure.run([sys.executable, "-m", "benchmarks.memory", *size, "--collect-into", out])

@@ -24,7 +24,7 @@ def peak_of(out, attempts, search):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("search", ["short", "puct"])
+@pytest.mark.parametrize("search", ["short", pytest.param("puct", marks=pytest.mark.slow)])
 def test_an_attempt_adds_far_less_memory_than_its_program_to_run_and_to_resume(tmp_path, search):
     collect(tmp_path / "imports", 1, 1, search)
     few = peak_of(tmp_path / "few", 40, search)
@@ -44,7 +44,9 @@ def test_a_line_that_is_missing_from_a_journal_is_named(tmp_path):
 
 @given(st.lists(st.text(st.characters(exclude_categories=()), max_size=3), max_size=4))
 def test_a_stored_program_reads_as_the_one_in_memory(tmp_path_factory, texts):
-    programs = [Program("id", 250 * text, artifacts_json=text or None) for text in texts]
+    programs = [
+        Program("id", 250 * text, artifacts_json=text or None, metadata={"changes": 100 * text}) for text in texts
+    ]
     with ProgramStore(tmp_path_factory.getbasetemp()) as store:
         for program, stored in list(zip(programs, map(store.keep, programs), strict=True)):
             assert stored.to_dict() == copy.deepcopy(stored).to_dict() == program.to_dict()

@@ -67,7 +67,7 @@ def test_a_running_search_is_seen_in_its_output_in_show_in_best_py_and_in_wandb(
     server.answer = lambda body: (is_trivial(body) or attempt_of(body) < 5 or released.wait()) and reply_to(body)
     out = tmp_path / "out"
     reading, writing = pty.openpty() if on_a_terminal else os.pipe()
-    variables = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "TERM": "xterm", "COLUMNS": "80"}
+    variables = {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false", "TERM": "xterm", "COLUMNS": "110"}
     arguments = [*EFT, *command(server, tmp_path), "wandb=true", f"out={out}"]
     row = r"toy +4/5 +5 +7 +1 +25% +NameError +[\d,]+ +\d+ s"
     with subprocess.Popen(arguments, stderr=writing, env=os.environ | variables) as process:

@@ -4,15 +4,15 @@ import math
 import os
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from itertools import count
+from itertools import compress, count
 from time import monotonic
 from typing import Protocol
 
 from rich import box
-from rich.console import Console, Group, JustifyMethod, RenderableType
+from rich.console import Console, Group, JustifyMethod, OverflowMethod, RenderableType
 from rich.live import Live
 from rich.progress import (
     BarColumn,
@@ -34,6 +34,7 @@ _LINES_BESIDE_ROWS = (
     6  # on a terminal: the bar, its note, the heading and its rule, the count of hidden rows, the cursor
 )
 _SECONDS_A_PAGE = 8
+_NARROW = 100  # columns
 _UNWRAPPED = 10_000  # columns; a table sent to a file keeps each row on one line
 
 
@@ -60,11 +61,14 @@ def warn(message: str) -> None:
     console(stderr=True).print(printable(message), soft_wrap=True)
 
 
-def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]], stderr: bool = False) -> None:
-    out = console(stderr)
+def show_table(columns: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    _print_table(console(), _table(columns, rows))
+
+
+def _print_table(out: Console, table: Table) -> None:
     if not out.is_terminal:
         out.width = _UNWRAPPED
-    out.print(_table(columns, rows))
+    out.print(table)
 
 
 def _table(columns: Sequence[str], rows: Sequence[Sequence[object]], one_line_each: bool = False) -> Table:
@@ -73,13 +77,9 @@ def _table(columns: Sequence[str], rows: Sequence[Sequence[object]], one_line_ea
         numeric = all(re.match(r"[-+\d]|$", str(row[index])) for row in rows)
         justify: JustifyMethod = "right" if numeric else "left"
         table.add_column(printable(name), justify=justify, overflow="fold", no_wrap=one_line_each and numeric)
+    overflow: OverflowMethod = "ellipsis" if one_line_each else "fold"
     for row in rows:
-        table.add_row(
-            *(
-                Text(printable(str(cell)), no_wrap=one_line_each, overflow="ellipsis" if one_line_each else "fold")
-                for cell in row
-            )
-        )
+        table.add_row(*(Text(printable(str(cell)), no_wrap=one_line_each, overflow=overflow) for cell in row))
     return table
 
 
@@ -94,6 +94,17 @@ class Details:
     note: str
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
+    spare: Collection[str] = ()  # the columns that a narrow terminal goes without
+
+    def table(self, out: Console, page: slice = slice(None)) -> Table:
+        is_narrow = out.is_terminal and out.width < _NARROW
+        shown = [not (is_narrow and name in self.spare) for name in self.columns]
+        rows = [list(compress(row, shown)) for row in self.rows[page]]
+        return _table(list(compress(self.columns, shown)), rows, one_line_each=True)
+
+    def show_table(self, stderr: bool = False) -> None:
+        out = console(stderr)
+        _print_table(out, self.table(out))
 
 
 @contextmanager
@@ -124,7 +135,7 @@ def _drawing(bar: Progress, details: Callable[[], Details] | None) -> AbstractCo
         room = max(bar.console.height - _LINES_BESIDE_ROWS, 1)
         pages = math.ceil(len(now.rows) / room)
         page = next(turns) // _SECONDS_A_PAGE % pages
-        table = _table(now.columns, now.rows[page * room : (page + 1) * room], one_line_each=True)
+        table = now.table(bar.console, slice(page * room, (page + 1) * room))
         return Group(bar, printable(now.note), table, f"page {page + 1} of {pages}" if pages > 1 else "")
 
     return Live(console=bar.console, get_renderable=picture, refresh_per_second=1, transient=True)
@@ -142,7 +153,7 @@ def _logging(bar: Progress, details: Callable[[], Details] | None) -> Iterator[N
         note = now.note if now else task.fields["note"]
         warn(f"{task.description} {task.completed:.0f}/{task.total} after {monotonic() - started:.0f} s {note}".strip())
         if now and with_table:
-            show_table(now.columns, now.rows, stderr=True)
+            now.show_table(stderr=True)
 
     def keep_logging() -> None:
         pause = _FIRST_LINE_SECONDS

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from eft.config import Endpoint, Limits, MutatorConfig, SearchConfig, TestTimeRL
+from eft.config.rl import LearningConfig
 from eft.errors import UserError
 from eft.llm.mutator import Mutator
 from eft.llm.provision import open_server
@@ -32,7 +33,7 @@ from eft.tasks.task import Task
 from eft.terminal import say
 from eft.tracking import use_wandb
 
-Config = TypeVar("Config", bound=MutatorConfig | TestTimeRL)
+Config = TypeVar("Config", bound=MutatorConfig | LearningConfig)
 
 _started_well: set[tuple[str, Limits]] = set()  # task versions, which a pipeline's evaluations have in common
 
@@ -72,7 +73,7 @@ def settle_model(
         raise UserError(f"thinking={str(asked).lower()} has no effect: the chat template of {weights} has no such mode")
     script = "rule-following mutator" if getattr(config, "scripted", None) == "rule" else "scripted mutator"
     model = ModelDescription.of(weights) if weights else ModelDescription(config.endpoint.model or script)
-    if isinstance(config, TestTimeRL) or config.thinking_like is None or asked is not None:
+    if isinstance(config, LearningConfig) or config.thinking_like is None or asked is not None:
         return config, model, ()
     if upcoming.includes(config.thinking_like):
         return config, model, ("thinking",)
@@ -129,7 +130,7 @@ async def _try_starting_programs(tasks: Sequence[Task], limits: Limits) -> None:
     _started_well.update((task.version, limits) for task in tasks)
 
 
-async def ask_the_endpoint(config: MutatorConfig | TestTimeRL) -> None:
+async def ask_the_endpoint(config: MutatorConfig | LearningConfig) -> None:
     """Raise unless it answers, with the model that has answered for this folder so far."""
     from eft.llm.connection import connect
     from eft.llm.served_model import ServerRecord, ask_which_model

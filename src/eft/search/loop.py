@@ -98,7 +98,7 @@ class SearchLoop:
         self.journal.close()
 
     async def _attempt(self, proposal: Proposal, mutator: Mutator) -> Transition:
-        position.enter(self._attempts.run, proposal.iteration)
+        position.enter(self._attempts.run, proposal.iteration, self.task.timed)
         if proposal.iteration <= self.journal.replayed:
             done = self.journal.replay(proposal.iteration)
             if (done.system, done.history, done.user) != (proposal.system, proposal.history, proposal.user):
@@ -108,7 +108,7 @@ class SearchLoop:
                 )
             if proposal.iteration > self.journal.in_format_1:
                 self.measurer.remember(done)
-            return done
+            return replace(done, history=proposal.history, user=proposal.user)  # one copy of the prompt will do
         reply = await self._reply(proposal, mutator)
         return await self._attempts.transition(proposal, reply, partial(self.evaluate, proposal, reply))
 

@@ -10,7 +10,7 @@ from eft.search.results import AttemptCounts
 from eft.tasks.task import TaskDescription
 from eft.terminal import Details
 
-_COLUMNS = ("task", "attempts", "start", "best", "Imp", "valid", "commonest failure", "per hour", "time left")
+_COLUMNS = ("task", "attempts", "start", "best", "Imp", "valid", "top failure", "per hour", "left")
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def describe(statuses: Sequence[TaskStatus]) -> Details:
         parts.append(f"{_rate(per_hour)} per hour")
     if seconds := _seconds_left(statuses):
         parts.append(f"about {duration(seconds)} left")
-    return Details(", ".join(parts), _COLUMNS, [_row(status) for status in statuses])
+    return Details(", ".join(parts), _COLUMNS, [_row(status) for status in statuses], spare=("start", "Imp"))
 
 
 def as_metrics(statuses: Sequence[TaskStatus]) -> dict[str, float | str]:

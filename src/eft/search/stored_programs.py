@@ -29,10 +29,13 @@ class ProgramStore:
 
     def keep(self, program: Program) -> Program:
         """A copy of the program that reads its text from here."""
-        return _StoredProgram(**vars(program) | {name: self._write(getattr(program, name)) for name in _TEXT_FIELDS})
+        texts = {name: self._write(getattr(program, name)) for name in _TEXT_FIELDS}
+        metadata = {key: self._write(value) for key, value in program.metadata.items()}  # a summary of the changes
+        return _StoredProgram(**vars(program) | texts | {"metadata": metadata})
 
-    def _write(self, text: str | None) -> "_Place | str | None":
-        if text is None or len(text) <= _SHORT:
+    def _write(self, text: object) -> object:
+        """The place of a long text. Anything else stays as it is."""
+        if not isinstance(text, str) or len(text) <= _SHORT:
             return text
         offset = self._file.tell()
         size = self._file.write(text.encode(errors="surrogatepass"))
@@ -61,13 +64,19 @@ class _Place:
     def __deepcopy__(self, _: object) -> Self:
         return self
 
+    def __str__(self) -> str:
+        return self.store.read(self.offset, self.size)
+
+
+def _resolve(value: object) -> object:
+    return str(value) if isinstance(value, _Place) else value
+
 
 def _text_field(name: str) -> Any:
     """An attribute that may be set to a text or to its place, and always reads as the text."""
 
     def read(program: Program) -> Any:
-        value = vars(program)[name]
-        return value.store.read(value.offset, value.size) if isinstance(value, _Place) else value
+        return _resolve(vars(program)[name])
 
     def write(program: Program, value: object) -> None:
         vars(program)[name] = value
@@ -80,4 +89,7 @@ class _StoredProgram(Program):  # type: ignore[misc]
     artifacts_json = _text_field("artifacts_json")
 
     def to_dict(self) -> dict[str, Any]:
-        return {**super().to_dict(), **{name: getattr(self, name) for name in _TEXT_FIELDS}}
+        """What prompts are built from."""
+        values = super().to_dict()
+        metadata = {key: _resolve(value) for key, value in values["metadata"].items()}
+        return {**values, **{name: getattr(self, name) for name in _TEXT_FIELDS}, "metadata": metadata}

@@ -55,7 +55,7 @@ def show_run(out: Path) -> None:
     made = sum(status.outcomes.total for status in statuses)
     say(f"eft {manifest['stage']} of {saved.model.name}: {condition}.")
     say(f"{made:,} of {sum(status.planned for status in statuses):,} attempts, {details.note}.")
-    show_table(details.columns, details.rows)
+    details.show_table()
 
 
 def show_attempts(out: Path, task: str | None, seed: int | None) -> None:
