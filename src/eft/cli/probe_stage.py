@@ -8,13 +8,13 @@ from eft.config import ModelSource
 from eft.errors import UserError
 from eft.identity import Identity
 from eft.models.checkpoints import hash_model
-from eft.probe.choosing import FINAL, checkpoints_of, held_out_by_content, unfit_for_choosing
+from eft.probe.choosing import FINAL, checkpoints_of, unfit_for_choosing
 from eft.probe.planning import ProbePlan
 from eft.probe.settings import ProbeConfig
 from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.search.event_loop import run_to_the_end
 from eft.search.fixed_prompts import DrawnPrompts
-from eft.search.past_searches import PastSearches, searched_tasks
+from eft.search.past_searches import PastSearches, held_out_by_content, searched_tasks
 from eft.search.per_task import check_templates
 from eft.tasks.task import Task
 

@@ -1,13 +1,12 @@
 """Choosing among a training's checkpoints, on validation tasks alone."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from pathlib import Path
 
 from eft.errors import UserError
 from eft.models.checkpoints import PROVENANCE, Provenance
 from eft.runs import read_manifest
-from eft.tasks.held_out import RunRecogniser, held_out_by_name, is_named
-from eft.tasks.task import Task
+from eft.tasks.held_out import held_out_by_name, is_named
 
 FINAL = "final"  # the name of the last model's probe
 
@@ -34,12 +33,3 @@ def unfit_for_choosing(names: Collection[str], last: Path) -> dict[str, str]:
     return reasons | {
         name: "held out" for name in names if held_out_by_name(name) or is_named(name, provenance.hold_out)
     }
-
-
-def held_out_by_content(tasks: Mapping[str, Task]) -> dict[str, str]:
-    """The tasks that are held-out ones under another name, each with the reason."""
-    recogniser = RunRecogniser()
-    for name, task in tasks.items():
-        recogniser.add(name, [], task.statement.encode(errors="replace"), task.program.encode(errors="replace"))
-    found = recogniser.matches().items()
-    return {name: f"held out, as {match.task}" for name, matches in found for match in matches if match.held_out}

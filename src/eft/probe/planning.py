@@ -1,5 +1,6 @@
 """What one probe will do, settled before it starts, and its output folder."""
 
+import asyncio
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -23,6 +24,7 @@ from eft.search.event_loop import run_to_the_end
 from eft.search.fixed_prompts import DrawnPrompts, FixedPrompt, scaled_gain
 from eft.search.journal import TRANSITIONS, count_attempts, read_transitions
 from eft.search.runner import Start, first_error
+from eft.search.starts import require_valid_starts
 from eft.search.terms import LIMITS, Terms, of_sampling
 
 OpenMutator = Callable[[ProbeConfig, Sandbox], AbstractAsyncContextManager[Mutator]]
@@ -61,8 +63,9 @@ class ProbePlan:
         out = self.config.out
         finished = is_finished(out, self.identity)
         manifest = read_manifest(out)
-        for key in _EXTENT if manifest else ():
-            assert manifest is not None
+        if manifest is None:
+            return False
+        for key in _EXTENT:
             was = manifest["config"][key]
             now = getattr(self.config, key)
             if now < was:
@@ -106,9 +109,13 @@ class ProbePlan:
 
     async def _ask(self, open_mutator: OpenMutator, start: Start) -> Sampling | None:
         config = self.config
-        async with Sandbox(config.sandbox) as sandbox, open_mutator(config, sandbox) as mutator:
-            start()
-            await ask_all([prompt for prompt, _ in self.styled], config, mutator, sandbox)
+        tasks = list(self.drawn.tasks.values())
+        async with Sandbox(config.sandbox) as sandbox:
+            # A task that cannot run here would make every reply invalid.
+            require_valid_starts(tasks, await asyncio.gather(*(each.evaluate(each.program, sandbox) for each in tasks)))
+            async with open_mutator(config, sandbox) as mutator:
+                start()
+                await ask_all([prompt for prompt, _ in self.styled], config, mutator, sandbox)
         return mutator.sampling
 
     def _outcomes(self, sampling: Sampling | None) -> ProbeFile:

@@ -45,7 +45,7 @@ def _describe(settings: SearchSettings, task: Task, templates: str | None = None
 
 
 def _known_at_the_time(prompt: FixedPrompt, place: PromptPlace, count: int) -> tuple[list[Program], dict[str, str]]:
-    """The best few programs that the search had made before this attempt, and the parent's feedback."""
+    """The best few working programs that the search had made before this attempt, and the parent's feedback."""
     task = prompt.task
     start = place.searches.start(task.name)
     best = {task.program: Program(INITIAL_ID, task.program, language=task.language, metrics=dict(start.metrics))}

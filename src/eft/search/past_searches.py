@@ -1,6 +1,6 @@
 """Finished searches as a source of parents: their journals, and their tasks as they had them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +11,7 @@ from eft.migration import recorded_settings
 from eft.runs import read_json, read_manifest
 from eft.search.journal import TRANSITIONS
 from eft.search.results import ResultsFile
+from eft.tasks.held_out import RunRecogniser
 from eft.tasks.suites import built_in, expand, resolve
 from eft.tasks.task import Evaluation, Task
 
@@ -113,3 +114,12 @@ def _names_at(places: Sequence[str], searches: Sequence[PastSearches], sources: 
         return []
     python = sources.python or next(filter(None, (each.settings.get("python") for each in searches)), None)
     return [task.name for task in resolve(places, TaskSources(task_data=sources.task_data, python=python), gpu)]
+
+
+def held_out_by_content(tasks: Mapping[str, Task]) -> dict[str, str]:
+    """The tasks that are held-out ones under another name, each with the reason."""
+    recogniser = RunRecogniser()
+    for name, task in tasks.items():
+        recogniser.add(name, [], task.statement.encode(errors="replace"), task.program.encode(errors="replace"))
+    found = recogniser.matches().items()
+    return {name: f"held out, as {match.task}" for name, matches in found for match in matches if match.held_out}

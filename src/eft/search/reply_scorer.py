@@ -21,6 +21,7 @@ class ReplyScorer:
     """
 
     def __init__(self, sandbox: Sandbox) -> None:
+        self.failed_parents: list[str] = []  # the task and the error of each parent that no longer works
         self._sandbox = sandbox
         self._parents: dict[str, asyncio.Future[Evaluation]] = {}  # by the hash of the task and the code
 
@@ -50,9 +51,12 @@ class ReplyScorer:
         task = prompt.task
         code = prompt.proposal.parent.code
         recorded = prompt.proposal.parent_evaluation
-        if not task.timed and recorded.score_range is None:
-            once = await task.evaluate(code, self._sandbox)
-            if once.error is not None or once.score == recorded.score:
+        fresh = await task.evaluate(code, self._sandbox)
+        if fresh.error is None:
+            if fresh.score == recorded.score and recorded.score_range is None and not task.timed:
                 return recorded
-        fresh = await measure_start(replace(task, program=code), self._sandbox)
-        return recorded if fresh.error is not None else Evaluation(fresh.metrics, score_range=fresh.score_range)
+            fresh = await measure_start(replace(task, program=code), self._sandbox)
+        if fresh.error is not None:
+            self.failed_parents.append(f"{task.name}: {fresh.error}")
+            return recorded
+        return Evaluation(fresh.metrics, score_range=fresh.score_range)
