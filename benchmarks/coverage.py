@@ -6,7 +6,7 @@ python -m benchmarks.coverage [seeds] [trainings] [forecasts]
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -109,12 +109,21 @@ def simulate_forecasts(tasks: int, seeds: int, trainings: int, trials: int) -> d
     for _ in range(trials):
         recipe = Recipe(random, tasks, trainings, spread=0.005 if trainings > 1 else 0.0)
         gain = random.uniform(0.005, 0.02)
-        first = recipe.evaluate(gain, seeds)
+        longest = recipe.evaluate(gain, seeds + _MOST_SEEDS)
+        first = _first_seeds(longest, seeds)
         if smallest := power.smallest_gain(first, _SIGNIFICANCE):
             hits["the smallest gain is seen"].append(_passes(recipe.evaluate(smallest, seeds)))
         if not _passes(first) and (more := power.seeds_to_settle(first, _SIGNIFICANCE)) and more <= _MOST_SEEDS:
-            hits["more seeds settle it"].append(_passes(recipe.evaluate(gain, seeds + more)))
+            hits["more seeds settle it"].append(_passes(_first_seeds(longest, seeds + more)))
     return _rates(hits)
+
+
+def _first_seeds(contest: Contest, count: int) -> Contest:
+    def cut(sample: Sample) -> Sample:
+        kept = np.flatnonzero(np.less(sample.seeds, count))
+        return Sample(sample.values[kept], [sample.seeds[at] for at in kept], [sample.trainings[at] for at in kept])
+
+    return replace(contest, base=list(map(cut, contest.base)), other=list(map(cut, contest.other)))
 
 
 def _passes(contest: Contest) -> bool:

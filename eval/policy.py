@@ -65,7 +65,11 @@ def show_results(results: list[SearchResult]) -> None:
 
 
 def mean_and_error(returns: list[float] | None) -> str:
-    return f"{fmean(returns):.5g} ± {stdev(returns) / len(returns) ** 0.5:.2g}" if returns else ""
+    if not returns:
+        return ""
+    if len(set(returns)) == 1:
+        return f"{returns[0]:.5g} (all alike)"
+    return f"{fmean(returns):.5g} ± {stdev(returns) / len(returns) ** 0.5:.2g}"
 
 
 if __name__ == "__main__":

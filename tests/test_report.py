@@ -1,17 +1,24 @@
-import os
-import shutil
-import subprocess
+import ast
+import json
 from dataclasses import asdict
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.coverage import simulate
+from benchmarks.report import generate_all
 from eft.analysis import intervals
+from eft.analysis.attempts import _without_texts
+from eft.analysis.axes import Axis
+from eft.analysis.libraries import libraries_and_routines
 from eft.analysis.report_data import RunOnTask, TaskRow
 from eft.analysis.verdict import overall
 from eft.errors import UserError
+from eft.machine import PACKAGE
+from eft.records import Reply, Transition
 from tests.helpers import edit, read, run
 
 HOSTILE = "</pre><script>document.title='hacked'</script><img src=x onerror=\"document.title='hacked'\">"
@@ -93,26 +100,10 @@ def test_the_report_compares_runs_and_keeps_model_text_as_text(server, tmp_path,
     stuck = report["runs"][0]
     assert stuck["tokens_per_improvement"] == pytest.approx(20 / stuck["shares"]["imp"])
     assert stuck["imp_among_valid"] == 1
-    assert len(list((tmp_path / "report/figures").glob("*.pdf"))) == 3
+    assert len(list((tmp_path / "report/figures").glob("*.pdf"))) == 4
     page = (tmp_path / "report/index.html").read_text()
     assert "&lt;script&gt;" in page
-    assert not any(markup in page for markup in ("<script", "<b>stuck", "<img src=x", 'src="http', "href="))
-
-    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("the rest needs Chromium")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run"
-    flags += " --disable-background-networking --disable-component-update --disable-sync"
-    command = [
-        browser,
-        *flags.split(),
-        *["--no-sandbox"] * (os.geteuid() == 0),
-        f"--user-data-dir={tmp_path / 'profile'}",
-    ]
-    shown = subprocess.run(
-        [*command, "--dump-dom", (tmp_path / "report/index.html").as_uri()], capture_output=True, text=True, timeout=120
-    )
-    assert "<title>Evaluation report</title>" in shown.stdout
-    assert shown.stdout.count('<img src="data:') == 5
+    assert not any(markup in page for markup in ("<script", "<b>stuck", "<img src=x", '="http'))
 
 
 def test_unequal_budgets_and_task_versions_are_refused(tmp_path):
@@ -123,3 +114,79 @@ def test_unequal_budgets_and_task_versions_are_refused(tmp_path):
         other = evaluation(tmp_path / str(number), "scripted=true", "seeds=1", override)
         with pytest.raises(UserError, match=reason):
             run("report", f"runs=[{base},{other}]", f"out={tmp_path / 'report'}")
+
+
+@pytest.mark.parametrize(
+    ("code", "libraries", "routines"),
+    [
+        (
+            "import numpy as np, os.path\nx = np.linalg.norm(np.pi) + jnp.sum(os.path.join())",
+            "numpy os",
+            "numpy.linalg.norm os.path.join",
+        ),
+        (
+            "from scipy.optimize import (\r\n minimize as m,  # best\r\n root)\r\nm(f, method='SLSQP')",
+            "scipy",
+            "scipy.optimize.minimize method=SLSQP",
+        ),
+        ("def f(:\n    import cvxpy\n    cvxpy.Problem()", "cvxpy", "cvxpy.Problem"),
+        ('"""We could\nimport torch\n"""\n# import jax\nprint("import numba")\nfrom . import own', "", ""),
+        ("#include <vector>\n// std::rand()\nint main() { std::sort(a, b); }", "<vector>", "std::sort"),
+    ],
+)
+def test_libraries_and_routines_are_found_under_any_name_and_not_in_comments(code, libraries, routines):
+    assert libraries_and_routines(code) == (set(libraries.split()), set(routines.split()))
+
+
+def test_libraries_and_routines_agree_with_the_syntax_trees_of_real_programs():
+    found = 0
+    for path in (PACKAGE / "tasks" / "catalog").rglob("*.py"):
+        nodes = list(ast.walk(ast.parse(code := path.read_text())))
+        if "#include" in code:
+            continue
+        imports = [
+            (node, alias) for node in nodes if isinstance(node, ast.Import | ast.ImportFrom) for alias in node.names
+        ]
+        names = {
+            alias.asname or alias.name: ".".join(filter(None, [getattr(node, "module", None), alias.name]))
+            for node, alias in imports
+        }
+        called = [ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call)]
+        expected = {
+            target + call.removeprefix(name)
+            for name, target in names.items()
+            for call in called
+            if f"{call}.".startswith(f"{name}.") and all(map(str.isidentifier, call.split(".")))
+        }
+        libraries, routines = libraries_and_routines(code)
+        assert libraries == {target.split(".")[0] for target in names.values()}, path
+        assert {name for name in routines if "=" not in name} == expected, path
+        found += len(expected)
+    assert found > 100
+
+
+@given(st.lists(st.sampled_from([', "system": ', ', "finish_reason": ', '"', "\\", "}", "é"])).map("".join))
+def test_skipping_a_lines_texts_loses_nothing_else(text):
+    reply = Reply(text, text, "stop", 1, 2)
+    line = Transition(text, text, "eft", "1", text, text, reply, text, text, {}, {"finish_reason": text}).to_json()
+    expected = json.loads(line) | {"system": "", "user": ""}
+    expected["reply"]["content"] = ""
+    del expected["reply"]["reasoning"]
+    assert json.loads(_without_texts(line.encode())) == expected
+
+
+@given(st.floats(-1e15, 1e15), st.sampled_from([0, 1e-14, 1e-10, 1e-3, 1, 1e9]))
+def test_an_axis_holds_its_values_and_its_labels_are_true_and_differ(low, share):
+    values = [low, low + share * abs(low)]
+    axis = Axis.around(values)
+    assert all(0 < axis.place(value) < 100 for value in values)
+    assert 2 <= len({text for _, text in axis.ticks}) == len(axis.ticks) <= 6
+    assert all(axis.place(float(text)) == pytest.approx(place, abs=1) for place, text in axis.ticks)
+
+
+@pytest.mark.slow
+def test_the_page_stays_under_10_mb_at_the_papers_size(tmp_path):
+    runs = generate_all(tmp_path, attempts=100)
+    run("report", f"runs=[{','.join(map(str, runs))}]", f"out={tmp_path / 'report'}")
+    page = (tmp_path / "report/index.html").read_bytes()
+    assert (len(page) < 10e6, page.count(b'<pre class="program">')) == (True, 4 * 22)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import count
 from typing import Literal, Self
 
 Numbers = Iterable[float]
@@ -27,7 +26,9 @@ class Axis:
         low = min(finite)
         high = max(finite)
         size = max(abs(low), abs(high))
-        room = _PADDING * (high - low if high - low > 1e-12 * size else size or 1.0)
+        if size < 1e-100:
+            return cls(-1, 1, unit)
+        room = _PADDING * (high - low if high - low > 1e-12 * size else size)
         return cls(low - room, high + room, unit)
 
     def upright(self) -> "Axis":
@@ -45,22 +46,22 @@ class Axis:
         power = 10.0 ** math.floor(math.log10(least))
         gap = next(factor * power for factor in (1, 2, 5, 10) if factor * power >= least)
         values = [gap * place for place in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
-        return list(zip(map(self.place, values), _labels(values, self.unit), strict=True))
+        return list(zip(map(self.place, values), _labels(values, gap, self.unit), strict=True))
 
     @property
     def longest_label(self) -> int:
         return max((len(text) for _, text in self.ticks), default=0)
 
 
-def _labels(values: list[float], unit: Unit) -> list[str]:
+def _labels(values: list[float], gap: float, unit: Unit) -> list[str]:
     if unit == "share":
         return [f"{round(100 * value, 10):g}%" for value in values]
     if unit == "count":
         size, suffix = max(pair for pair in [(1, ""), (1e3, "k"), (1e6, "M")] if pair[0] <= max([1, *values]))
         return [f"{value / size:g}{suffix}" if value else "0" for value in values]
     # Enough digits to tell close values apart, and few enough to hide rounding errors.
-    candidates = ([f"{value:.{digits}g}" for value in values] for digits in count(9))
-    return next(labels for labels in candidates if len(set(labels)) == len(set(values)))
+    needed = math.ceil(math.log10(max([gap, *map(abs, values)]) / gap)) + 1
+    return [f"{value:.{max(needed, 9)}g}" for value in values]
 
 
 @dataclass(frozen=True)

@@ -101,18 +101,19 @@ def with_settled_values(runs: Sequence[ReportedRun], tasks: Sequence[str]) -> tu
     failed has no score, and leaving it out would flatter its run, so it gets the task's worst.
     """
     warnings = []
+    for run in runs:
+        failed = {task: [run.name_of(each) for each in run.searches(task) if each.best is None] for task in tasks}
+        if places := [f"{task} ({'; '.join(names)})" for task, names in failed.items() if names]:
+            warnings.append(f"{run.label} has no score on {', '.join(places)}; it counts as the worst there.")
 
-    def settle(run: ReportedRun, search: StoredSearch) -> StoredSearch:
+    def settle(search: StoredSearch) -> StoredSearch:
         rivals = [each for rival in runs for each in rival.searches(search.task)]
         if search.best is None:
-            warnings.append(
-                f"{run.label} has no score on {search.task}, seed {search.seed}; it counts as the worst there."
-            )
             values = [value for each in rivals for value in (each.best, each.initial, each.random)]
             return replace(search, best=min(value for value in values if value is not None))
         return replace(search, best=rivals[0].initial) if search.best == search.initial else search
 
-    settled = [replace(run, results=[settle(run, each) for each in run.results if each.task in tasks]) for run in runs]
+    settled = [replace(run, results=[settle(each) for each in run.results if each.task in tasks]) for run in runs]
     return settled, warnings
 
 

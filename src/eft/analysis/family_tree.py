@@ -9,6 +9,7 @@ from eft.analysis.axes import Axis, Frame
 
 OUTCOMES = {"invalid": "invalid", "reg": "Reg", "nc": "NC", "imp": "Imp"}  # the last is drawn on top
 _MOST_ATTEMPTS = 300
+_INDENT = 0.02  # of the width, which keeps the root clear of its label
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def family_tree(attempts: Sequence[AttemptSummary], lineage: Sequence[int]) -> F
     generation = {0: 0}
     for attempt in attempts:
         generation[attempt.number] = generation.get(attempt.parent, 0) + 1
-    frame = Frame(Axis(0, len(attempts), "count"), Axis.around(generation.values(), "count"))
+    frame = Frame(Axis(-_INDENT * len(attempts), len(attempts), "count"), Axis.around(generation.values(), "count"))
     every = math.ceil(len(attempts) / _MOST_ATTEMPTS)
     drawn = [attempt for attempt in attempts if attempt.number % every == 0 or attempt.number in lineage]
 

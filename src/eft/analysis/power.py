@@ -1,11 +1,13 @@
 """What a comparison could have seen, and what it would take to settle it. benchmarks/coverage.py checks both."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from eft.analysis.intervals import Floats
-from eft.analysis.samples import Contest
+from eft.analysis.samples import Contest, Lead
 
 POWER = 0.8
 MOST_SEEDS = 200
@@ -33,32 +35,40 @@ def seeds_to_settle(contest: Contest, significance: float) -> int | None:
 def smallest_gain(contest: Contest, significance: float) -> float | None:
     """The relative gain that, if every task had it, would give a verdict four times in five. None if none would.
 
-    The other run's values are moved onto the base's mean, and raised until the test just passes. A real gain of that
-    size would pass half of the time, so it is scaled up as the noise requires.
+    The other run's values are moved onto the base's mean, and raised until their lead is large enough.
     """
 
-    def with_gain(gain: float) -> Contest:
+    @cache
+    def lead_with(gain: float) -> Lead:
         pairs = zip(contest.base, contest.other, strict=True)
         moved = [other.shifted(base.centre - other.centre + gain * abs(base.centre)) for base, other in pairs]
-        return replace(contest, other=moved, draws=_DRAWS)
+        return replace(contest, other=moved, draws=_DRAWS).lead
 
-    def passes(gain: float) -> bool:
-        return with_gain(gain).lead.p_value < significance
+    passing = _least_gain(lambda gain: lead_with(gain).p_value < significance)
+    if not passing:
+        return passing
+    ample = _least_gain(lambda gain: lead_with(gain).value > _lead_to_be_seen(lead_with(gain).by_chance, significance))
+    # With few seeds and tasks, even winning every pair is no ample lead. So a gain is also at least the one that just
+    # passes, scaled up by the allowance for bad luck.
+    by_chance = lead_with(passing).by_chance
+    scaled = passing * _lead_to_be_seen(by_chance, significance) / np.quantile(np.abs(by_chance), 1 - significance)
+    return max(float(scaled), ample or 0.0)
 
+
+def _least_gain(is_enough: Callable[[float], bool]) -> float | None:
     low = _SMALLEST_GAIN
     high = _LARGEST_GAIN
-    if not passes(high):
+    if not is_enough(high):
         return None
-    if passes(low):
+    if is_enough(low):
         return 0.0
     for _ in range(_HALVINGS):
         middle = (low * high) ** 0.5
-        if passes(middle):
+        if is_enough(middle):
             high = middle
         else:
             low = middle
-    by_chance = with_gain(high).lead.by_chance
-    return high * _lead_to_be_seen(by_chance, significance) / float(np.quantile(np.abs(by_chance), 1 - significance))
+    return high
 
 
 def _lead_to_be_seen(by_chance: Floats, significance: float) -> float:
