@@ -12,6 +12,7 @@ from pathlib import Path
 
 from benchmarks import measure
 from eft.config import TaskSources
+from eft.tasks.family import Family
 from eft.tasks.suites import built_in, resolve, suites
 from eft.tasks.task import Task
 
@@ -43,8 +44,9 @@ def evaluate(path):
 '''
 
 
-def stock_command(task: Task, folder: Path, url: str, iterations: int) -> list[object]:
-    family = built_in()[task.name]
+def stock_command(
+    task: Task, family: Family, folder: Path, url: str, iterations: int, at_once: int = 1
+) -> list[object]:
     variant = family.tasks[task.name]
     folder.mkdir(parents=True)
     (folder / "program.py").write_text(task.program)
@@ -55,7 +57,7 @@ def stock_command(task: Task, folder: Path, url: str, iterations: int) -> list[o
     config = {
         "llm": {"api_base": url, "api_key": "none", "models": [{"name": "stand-in"}], "timeout": 600},
         "prompt": {"system_message": task.statement},
-        "evaluator": {"cascade_evaluation": False},
+        "evaluator": {"cascade_evaluation": False, "parallel_evaluations": at_once},
         "log_level": "ERROR",
     }
     (folder / "config.yaml").write_text(json.dumps(config))
@@ -93,7 +95,10 @@ def main() -> None:
                 if delay:
                     contenders.append(("eft", 1, [our_command(tasks[:1], Path(scratch, "one"), url, attempts)]))
                 else:
-                    stock = [stock_command(task, Path(scratch, task.name), url, attempts) for task in tasks]
+                    stock = [
+                        stock_command(task, built_in()[task.name], Path(scratch, task.name), url, attempts)
+                        for task in tasks
+                    ]
                     contenders.append(("OpenEvolve", len(tasks), stock))
                 for name, searches, commands in contenders:
                     seconds, peak = measure.run(*commands, env={"OMP_NUM_THREADS": "1"})

@@ -8,12 +8,15 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from eft.llm.mutator import Request
 from eft.llm.scripted import ScriptedMutator
+from eft.records import Turn
 
 
 def mutate(body):
     """The scripted mutator's reply to a request."""
-    system, user = (message["content"] for message in body["messages"])
-    request = Request(system, user, body.get("seed") or len(user), rewrite="SEARCH" not in user.split("# Task")[-1])
+    system, *earlier, user = (message["content"] for message in body["messages"])
+    history = tuple(map(Turn, earlier[::2], earlier[1::2]))
+    rewrite = "SEARCH" not in [*earlier, user][0].split("# Task")[-1]
+    request = Request(system, user, body.get("seed") or len(user), rewrite, history=history)
     return {"content": asyncio.run(ScriptedMutator().reply(request)).content}
 
 

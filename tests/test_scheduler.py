@@ -230,7 +230,7 @@ def test_running_candidates_and_this_process_leave_a_timed_candidates_core_and_c
             await asyncio.sleep(0.3)
             timed = start("timed", timed=True)
             late = start("late")
-            during = [await cpus_of("early", early), await cpus_of("late", late), os.sched_getaffinity(0)]
+            during = [await cpus_of("late", late), await cpus_of("early", early), os.sched_getaffinity(0)]
             return during, await cpus_of("timed", timed), await cpus_of("outlasting", outlasting)
 
     during, timed, afterwards = asyncio.run(asyncio.wait_for(check(), 60))

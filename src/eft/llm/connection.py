@@ -113,7 +113,7 @@ class Connection:
     async def _post_to(
         self, replica: Replica, path: str, body: Mapping[str, Any], read: Callable[[bytes], Result], tried: _Round
     ) -> Result:
-        async with replica.pace.turn(position.current().iteration):
+        async with replica.pace.turn(position.current().rank):
             cuts = replica.pace.cuts
             try:
                 result = await replica.post(path, body, read)

@@ -18,7 +18,6 @@ from eft.sandbox.this_machine import ThisMachine
 __all__ = ["ForkerSetup", "Sandbox"]
 
 _NO_MORE = Access()
-_TIMED_HEAD_START = 10  # attempts. After its last one, a timed search still has its result to measure 16 times
 
 
 class Sandbox:
@@ -53,10 +52,8 @@ class Sandbox:
     ) -> Outcome:
         """Call the program's function `entry`, or have `judge` run it. If it is `timed`, it gets a core to itself."""
         job = self.job(files, entry, self.limits.timeout or timeout, arguments, judge, access)
-        if timed:
-            job = replace(job, timed=True, rank=job.rank - _TIMED_HEAD_START)
         with self.scoring():
-            return await self._place.run(job)
+            return await self._place.run(replace(job, timed=timed))
 
     async def converse(self, first: Side, second: Side) -> tuple[Outcome, Outcome]:
         """Run two jobs that share nothing but a pair of pipes. The first is stopped if it outlasts the second."""
@@ -74,7 +71,7 @@ class Sandbox:
     ) -> Job:
         limits = self.limits
         memory = int(limits.memory_gb * 2**30)
-        rank = position.current().iteration
+        rank = position.current().rank
         return Job(files, entry, arguments, judge, timeout, memory, limits.processes, limits.confine, access, rank=rank)
 
     @contextmanager

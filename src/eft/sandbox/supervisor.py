@@ -95,7 +95,7 @@ class _Watch:
         self.result = bytearray()
         self._received = {output_fd: self.output, result_fd: self.result}
         self._stopwatch = Stopwatch()
-        self._own_wait = 0.0  # for a core, as of the last count
+        self._own_wait = waited_so_far(os.getpid())  # for a core, as of the last count
         self._has_brokered = False  # since the last count
         self._next_exact_memory = 0.0
         self.starved = False
@@ -113,7 +113,8 @@ class _Watch:
         while True:
             ready = dict(poller.poll(_POLL_SECONDS * 1000))
             if exited in ready and ready.keys().isdisjoint(self._received):
-                seconds = self._stopwatch.read(descendants.walk(os.getpid()) if self._job.core else [])
+                last_seen = descendants.living(self._pid) if self._job.core else []
+                seconds = self._stopwatch.read(process.pid for process in last_seen)
                 self.starved = self.waited > _STARVED_SHARE * seconds
                 return None
             for descriptor, events in ready.items():

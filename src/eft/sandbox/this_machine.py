@@ -17,7 +17,7 @@ from eft.config import Limits
 from eft.errors import UserError
 from eft.machine import cache_dir
 from eft.sandbox import denials, grants
-from eft.sandbox.affinity import SharedCpus, physical_cores
+from eft.sandbox.affinity import Core, SharedCpus, physical_cores
 from eft.sandbox.job import PID_BYTES, PROGRAM, ForkerSetup, Job, Outcome
 from eft.sandbox.place import Side
 from eft.sandbox.scheduler import Need, Scheduler, Slot
@@ -25,6 +25,7 @@ from eft.sandbox.scheduler import Need, Scheduler, Slot
 _INHERITED = ("PATH", "LANG", "LD_LIBRARY_PATH", "TMPDIR", "OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 _GRACE_SECONDS = 0.2
 _STOP_SECONDS = 2
+_START_SECONDS = 0.03  # a little more than forking and confining a job takes
 _SEARCHED_CHARACTERS = 100_000  # of a returned value, for signs that something was denied
 # A candidate has one core. NPROC sizes JAX's thread pools.
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NPROC"), "1")
@@ -41,6 +42,7 @@ class ThisMachine:
         self.workers = limits.workers or len(cpus)
         self._scheduler = Scheduler(physical_cores(cpus), self.workers, SharedCpus(cpus))
         self.timed_at_once = self._scheduler.timed_at_once
+        self._next_start: dict[Core, float] = {}
         self._forkers: dict[ForkerSetup, _Forker] = {}
         self._forker(ForkerSetup())  # it starts while the caller does other things
 
@@ -80,6 +82,7 @@ class ThisMachine:
         for tries in count(1):
             async with self._scheduler.slot(Need.CORE, job.rank) as slot:
                 assert slot.core is not None
+                await self._stagger(slot.core)
                 on_its_core = replace(job, core=slot.core.cpus)
                 outcome = await self._forker(ForkerSetup()).send(on_its_core, slot, needs_gpu=needs_gpu)
                 if not outcome.starved:
@@ -89,6 +92,13 @@ class ThisMachine:
                 if not slot.had_company:
                     break
         return outcome
+
+    async def _stagger(self, core: Core) -> None:
+        """Timed jobs that share a core would disturb each other just by starting at the same moment."""
+        now = asyncio.get_running_loop().time()
+        start = max(self._next_start.get(core, now), now)
+        self._next_start[core] = start + _START_SECONDS
+        await asyncio.sleep(start - now)
 
     async def converse(self, first: Side, second: Side) -> tuple[Outcome, Outcome]:
         jobs = grants.grant(first[0], self._limits), grants.grant(second[0], self._limits)

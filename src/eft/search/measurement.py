@@ -37,6 +37,8 @@ async def measure_start(task: Task, sandbox: Sandbox, first: Evaluation | None =
     async def repeat(times: int) -> list[Evaluation]:
         return _working(await asyncio.gather(*(task.evaluate(task.program, sandbox) for _ in range(times))))
 
+    if task.timed:
+        return _typical([first, *await repeat(_TO_REPORT - 1)])
     evaluations = [first, *await repeat(_TO_FIND_NOISE - 1)]
     if _typical(evaluations).score_range:
         evaluations += await repeat(_TO_REPORT - _TO_FIND_NOISE)
