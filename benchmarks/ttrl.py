@@ -116,7 +116,7 @@ async def plain_step(search: LearningSearch, actor: Actor) -> list[str]:
 
 
 async def our_step(search: LearningSearch, actor: Actor) -> list[str]:
-    loop = LearningLoop(search.config, actor, search, search.folder, search.seed)
+    loop = LearningLoop(search.config, actor, search, search.seed, search.folder, state=search.folder)
     groups, metrics = await loop.step(1, lambda steps=1, note="": None)
     if not metrics["updated"]:
         raise SystemExit("no group had unequal rewards, so there is no update to time; use a tuned --model")

@@ -33,5 +33,6 @@ vllm_memory: 0.45        # that server's share of the GPU
 generation_batch: 64     # rollouts at once in process, or as many as the memory holds
 micro_batch_tokens: null # replies share a training pass up to this size: 4096 on a GPU, 1024 on the CPU
 recompute: auto          # auto: as few layers as the memory allows; or all, none
+save_steps: null         # also keep the adapter of every so many steps, for `eft probe checkpoints=` to choose from
 wandb: null              # on if you are logged in
 dry_run: false           # check the tasks, and count the prompts and tokens

@@ -2,6 +2,8 @@ import asyncio
 import shutil
 import subprocess
 import sys
+from collections import Counter
+from contextlib import nullcontext
 from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
@@ -31,7 +33,7 @@ IDS = torch.arange(10, 90)[None]
 
 def replies(folder, requests, *overrides):
     async def ask():
-        sandbox = SimpleNamespace(running=0, quiet=asyncio.Lock())
+        sandbox = SimpleNamespace(running=Counter(), generating=lambda on_cpu: nullcontext())
         mutator = LocalMutator(load_config("eval", SearchConfig, overrides), str(folder), sandbox)
         return await asyncio.gather(*map(mutator.reply, requests))
 

@@ -85,6 +85,7 @@ class OnlineRL(LearningConfig):
     rollouts: Annotated[int, Field(ge=2)]
     token_budget: PositiveInt | None
     reward: RewardSettings
+    save_steps: PositiveInt | None
     wandb: bool | None
 
     @property

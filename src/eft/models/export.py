@@ -44,6 +44,22 @@ class _Tensors:
         return self.by_name.get(name)
 
 
+class _Adapter(_Tensors):
+    """A LoRA adapter's factors."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        config = read_json(folder / ADAPTER_CONFIG)
+        self._scale: float = config["lora_alpha"] / config["r"]
+
+    def merged(self, name: str, weight: torch.Tensor) -> torch.Tensor:
+        """The weight of that name, with the adapter's change to it if there is one."""
+        down, up = (self.get(plain_name(name).removesuffix("weight") + f"lora_{side}.weight") for side in "AB")
+        if down is None or up is None:
+            return weight
+        return weight.float() + self._scale * up.float() @ down.float()
+
+
 def _shards(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
 
@@ -59,7 +75,8 @@ def overlay(parts: Sequence[Path], base: Path, out: Path) -> None:
 
     `parts` are the checkpoint's full weights, and then its adapter if it is one.
     """
-    full, *adapters = parts
+    full = parts[0]
+    adapters = [_Adapter(folder) for folder in parts[1:]]
     trained = _Tensors(full)
     tied = AutoConfig.from_pretrained(full).get_text_config().tie_word_embeddings
     base_names = _Tensors(base).by_name.keys()
@@ -67,7 +84,7 @@ def overlay(parts: Sequence[Path], base: Path, out: Path) -> None:
     if homeless := trained.by_name.keys() - base_names - ({_HEAD} if head_is_optional else set()):
         raise UserError(f"{base} is not the base of {parts[-1]}: it has no tensor {min(homeless)}")
     # A head that was tied to the embedding needs a tensor of its own once it has been adapted.
-    adapts_head = any(_Tensors(adapter).get("lm_head.lora_A.weight") is not None for adapter in adapters)
+    adapts_head = any(adapter.get("lm_head.lora_A.weight") is not None for adapter in adapters)
     unties = head_is_optional and (adapts_head or not tied)
     shards = _shards(base)
     index: dict[str, tuple[str, int]] = {}  # each tensor's file and bytes
@@ -81,9 +98,11 @@ def overlay(parts: Sequence[Path], base: Path, out: Path) -> None:
                 new = trained.get(_EMBEDDING if tied and name == _HEAD else plain_name(name))
                 if new is not None and new.shape != old.shape:
                     raise UserError(f"{base} is not the base of {parts[-1]}: {name} has another shape")
-                tensors[name] = (old if new is None else new).to(old.dtype, copy=name == _HEAD).contiguous()
-            for adapter in adapters:
-                _merge(adapter, tensors)
+                weight = old if new is None else new
+                for adapter in adapters:
+                    weight = adapter.merged(name, weight)
+                # Rounded last, since an adapter's small changes would vanish in weights that are rounded already.
+                tensors[name] = weight.to(old.dtype, copy=name == _HEAD).contiguous()
             file_name = f"{shard.stem.removeprefix('pytorch_')}.safetensors"
             save_file(tensors, out / file_name, {"format": "pt"})
             index |= {name: (file_name, tensor.nbytes) for name, tensor in tensors.items()}
@@ -98,16 +117,6 @@ def overlay(parts: Sequence[Path], base: Path, out: Path) -> None:
         for part in (config, config.get("text_config", {})):
             part["tie_word_embeddings"] = False
         write_json(out / "config.json", config)
-
-
-def _merge(adapter: Path, tensors: dict[str, torch.Tensor]) -> None:
-    config = read_json(adapter / ADAPTER_CONFIG)
-    factors = _Tensors(adapter)
-    for name, weight in tensors.items():
-        down, up = (factors.get(plain_name(name).removesuffix("weight") + f"lora_{side}.weight") for side in "AB")
-        if down is not None and up is not None:
-            change = config["lora_alpha"] / config["r"] * up.float() @ down.float()
-            tensors[name] = (weight.float() + change).to(weight.dtype)
 
 
 def copy_description(checkpoint: Path, base: Path, out: Path) -> None:

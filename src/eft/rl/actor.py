@@ -20,7 +20,7 @@ from eft.llm.connection import Connection
 from eft.llm.provision import open_server
 from eft.machine import cache_dir, usable_cores
 from eft.models import hardware
-from eft.models.chat import load_tokenizer
+from eft.models.chat import load_tokenizer, set_default_thinking
 from eft.models.checkpoints import Provenance, refuse_adapter
 from eft.models.generation import Chat, Completion, Generator, Prompt
 from eft.models.weights import model_folder
@@ -92,12 +92,18 @@ class Actor:
             return nullcontext()
         return self.sandbox.generating(on_cpu=hardware.device().type == "cpu")
 
-    def publish(self, target: Path, provenance: Provenance) -> None:
-        """Save the adapter with its tokenizer and provenance, so that an evaluation says what it was trained on."""
+    def publish(self, target: Path, provenance: Provenance, thinking: bool | None = None) -> None:
+        """Save the adapter with its tokenizer and provenance, so that an evaluation says what it was trained on.
+
+        `thinking` becomes the chat template's default.
+        """
         partial = target.with_name(f".{target.name}")
         self.learner.save_adapter(partial)
         self.learner.save_adapter(partial / "vllm", for_server=True)
-        load_tokenizer(self.folder).save_pretrained(partial)
+        tokenizer = load_tokenizer(self.folder)
+        if thinking is not None:
+            set_default_thinking(tokenizer, thinking)
+        tokenizer.save_pretrained(partial)
         provenance.write(partial)
         shutil.rmtree(target, ignore_errors=True)
         partial.rename(target)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -53,8 +53,9 @@ class LearningLoop:
     config: LearningConfig
     actor: Actor
     source: PromptSource
-    folder: Path
     seed: int
+    folder: Path  # of the journal and the metrics
+    state: Path  # the folder of the checkpoint to resume from
 
     def __post_init__(self) -> None:
         self.metrics: list[dict[str, Any]] = []  # the lines of metrics.jsonl
@@ -75,10 +76,13 @@ class LearningLoop:
             "sources": [],
         }
 
-    async def run(self, advance: Advance, token_budget: int | None = None) -> AsyncIterator[dict[str, Any]]:
-        """Take the steps that remain after the last whole checkpoint, and yield each one's metrics once it is saved."""
+    async def run(self, advance: Advance, on_step: Callable[[], None], token_budget: int | None = None) -> None:
+        """Take the steps that remain after the last whole checkpoint.
+
+        The first rank calls `on_step` before a step counts as saved, so that a kill cannot skip the call.
+        """
         learner = self.actor.learner
-        checkpoint = resume.latest(self.folder)
+        checkpoint = resume.latest(self.state)
         journal = self._replay(resume.step_of(checkpoint), advance)
         if self.config.learns:
             learner.start(self.seed, checkpoint)
@@ -86,17 +90,17 @@ class LearningLoop:
             if token_budget and self.trained_tokens >= token_budget:
                 return
             groups, metrics = await self.step(step, advance)
-            checkpoint = self.folder / f"checkpoint-{step}"
+            self.metrics.append(metrics)
+            checkpoint = self.state / f"checkpoint-{step}"
             with resume.writing(checkpoint, learner.placement, keep=1):
                 if hardware.rank() == 0:
                     for transition in (each for group in groups for each in group):
                         journal.save(transition)
                     append_line(self.folder / METRICS, json.dumps(metrics))
-                    checkpoint.mkdir()
+                    checkpoint.mkdir(parents=True)
                     if self.config.learns:
                         learner.save(checkpoint)
-            self.metrics.append(metrics)
-            yield metrics
+                    on_step()
 
     def _replay(self, steps: int, advance: Advance) -> Journal:
         """Bring the source up to date with the journal's first steps. What a killed run wrote after them is dropped."""

@@ -1,8 +1,10 @@
 """The work of `eft rl`: learning from replies to fixed prompts of many tasks."""
 
+import shutil
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from statistics import fmean
 from typing import Any
@@ -10,6 +12,7 @@ from typing import Any
 from eft.identity import digest, flatten
 from eft.models import hardware
 from eft.models.checkpoints import Provenance
+from eft.models.thinking import resolve_thinking, template_of
 from eft.records import Transition
 from eft.rl.actor import Question, open_actor
 from eft.rl.gain_reward import centred_advantages, gain_reward
@@ -22,8 +25,8 @@ from eft.search.reply_scorer import ReplyScorer
 from eft.search.runner import first_error
 from eft.terminal import progress, warn
 from eft.tracking import use_wandb, wandb_run
-from eft.training import resume
 
+_STATE = "resume"  # the last step's adapter and optimiser, until the run has finished
 _CHOICES = "prompts rollouts seed temperature max_new_tokens thinking reward kl adam_betas lora lora_head token_budget"
 
 
@@ -92,7 +95,7 @@ def learn_and_save(plan: RLPlan) -> None:
         finally:
             run.abandon_if_empty()
         run.finish()
-        resume.keep_weights_only(out)
+        shutil.rmtree(out / _STATE)
 
 
 def learn_alongside(plan: RLPlan) -> None:
@@ -105,12 +108,22 @@ async def _learn(plan: RLPlan, start: Callable[[], None], log: Callable[[dict[st
     config = plan.config
     async with open_actor(config) as actor:
         start()
-        loop = LearningLoop(config, actor, PastPrompts(plan, actor.sandbox), config.out, config.seed)
+        source = PastPrompts(plan, actor.sandbox)
+        loop = LearningLoop(config, actor, source, config.seed, config.out, config.out / _STATE)
+
+        def publish(name: str) -> None:
+            actor.publish(config.out / name, _provenance(plan, loop), config.thinking)
+
+        def on_step() -> None:
+            step = len(loop.metrics)
+            if config.save_steps and step % config.save_steps == 0:
+                publish(f"checkpoint-{step}")
+            log(loop.metrics[-1])
+
         with progress("Rollouts", config.steps * config.rollouts_per_step) as advance:
-            async for metrics in loop.run(advance, config.token_budget):
-                log(metrics)
+            await loop.run(advance, on_step, config.token_budget)
         if hardware.rank() == 0:
-            actor.publish(config.out / "model", _provenance(plan, loop))
+            publish("model")
     if too_long := sum(line["too_long"] for line in loop.metrics):
         warn(f"{too_long} prompts left no room for a reply in the model's context, and were not trained on.")
     if not loop.trained_tokens:
@@ -124,4 +137,5 @@ def _provenance(plan: RLPlan, loop: LearningLoop) -> Provenance:
     choices = config.model_dump(mode="json", include={*_CHOICES.split(), "hold_out"})
     choices |= {"left_out": plan.left_out, "trained_tokens": loop.trained_tokens}
     stage = loop.describe("rl") | {"sources": sources}
-    return loop.actor.origin.after(stage, plan.tasks_of(len(loop.metrics)), held_out=[], choices=choices)
+    after = loop.actor.origin.after(stage, plan.tasks_of(len(loop.metrics)), held_out=[], choices=choices)
+    return replace(after, thinking=bool(resolve_thinking(template_of(config.model.weights) or "", config.thinking)))

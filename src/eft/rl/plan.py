@@ -11,14 +11,12 @@ from eft.config.rl import OnlineRL
 from eft.errors import UserError
 from eft.identity import Identity, digest
 from eft.models.checkpoints import TINY, Provenance, hash_model, locate, refuse_adapter
-from eft.models.thinking import resolve_thinking, template_of
 from eft.runs import NOTHING_UPCOMING, Upcoming
+from eft.search.cost import CHARACTERS_PER_TOKEN
 from eft.search.fixed_prompts import DrawnPrompts, FixedPrompt
-from eft.search.past_searches import PastSearches, searched_tasks
-from eft.tasks.held_out import RunRecogniser, held_out_by_name, is_named
-from eft.tasks.task import Task
+from eft.search.past_searches import PastSearches, held_out_by_content, searched_tasks
+from eft.tasks.held_out import held_out_by_name, is_named
 
-_CHARACTERS_PER_TOKEN = 3.5
 _PROMPTS_MEASURED = 200
 
 
@@ -38,14 +36,14 @@ class RLPlan:
         for pattern in config.hold_out:
             if not any(is_named(name, [pattern]) for name in searched):
                 raise UserError(f"hold_out={pattern} matches none of the tasks of parents=: {', '.join(searched)}")
-        start = _starting_folder(config, upcoming)
+        start = starting_folder(config, upcoming)
         provenance = Provenance.read(start) if start else None
         patterns = [*config.hold_out, *(provenance.hold_out if provenance else [])]
         left_out = {name for name in searched if held_out_by_name(name) or is_named(name, patterns)}
         # Those are not even resolved, unless tasks= names them: they may need data that is not here.
         wanted = config.tasks or [name for name in searched if name not in left_out]
         found = searched_tasks(searches, config, config.sandbox.gpu, wanted) if wanted else {}
-        left_out |= {name for name, task in found.items() if _shows_a_held_out_task(task)}
+        left_out |= held_out_by_content(found).keys()
         tasks = [task for name, task in found.items() if name not in left_out]
         if not tasks:
             raise UserError(
@@ -88,7 +86,7 @@ class RLPlan:
             f"{config.steps} steps of {config.prompts} prompts × {config.rollouts} rollouts, on "
             f"{len(self.tasks_of(config.steps))} task(s), with {len(set(indexes)):,} of their {len(self.drawn):,} "
             "prompts.",
-            f"Estimated tokens: {len(indexes) * characters / _CHARACTERS_PER_TOKEN:,.0f} in prompts, and at most "
+            f"Estimated tokens: {len(indexes) * characters / CHARACTERS_PER_TOKEN:,.0f} in prompts, and at most "
             f"{rollouts * config.max_new_tokens:,} in {rollouts:,} replies.",
         ]
         if config.token_budget:
@@ -107,24 +105,14 @@ def identify_rl(config: OnlineRL, plan: RLPlan | None, upcoming: Upcoming = NOTH
         if plan:  # which tasks are held out depends on the checkpoint
             inputs["prompts"] = plan.drawn.digest
     identity = Identity.of("rl", config, inputs)
-    return replace(identity, ignored=(*identity.ignored, "parents"))  # the folders may move
+    return replace(identity, ignored=(*identity.ignored, "parents", "save_steps"))  # the folders may move
 
 
-def _starting_folder(config: OnlineRL, upcoming: Upcoming) -> Path | None:
+def starting_folder(config: OnlineRL, upcoming: Upcoming) -> Path | None:
     """The checkpoint to start from, if it is there to read. One that RL cannot start from is refused."""
     weights = config.model.weights
     if weights == TINY or upcoming.includes(weights):
         return None
     folder = locate(weights, with_weights=False)
     refuse_adapter(folder)
-    asked = config.thinking
-    if asked is not None and resolve_thinking(template_of(weights) or "", asked) != asked:
-        raise UserError(f"thinking={str(asked).lower()} has no effect: the chat template of {weights} has no such mode")
     return folder
-
-
-def _shows_a_held_out_task(task: Task) -> bool:
-    """Whether a task of another name is a held-out one, by the rules of `eft prepare`."""
-    recogniser = RunRecogniser()
-    recogniser.add(task.name, [task.name], task.statement.encode(), task.program.encode())
-    return any(match.held_out for match in recogniser.matches()[task.name])

@@ -1,6 +1,7 @@
 """The work of `eft ttrl`: its seeds one after another, each with a new adapter."""
 
 from dataclasses import replace
+from functools import partial
 
 from accelerate.utils import broadcast_object_list
 
@@ -28,10 +29,8 @@ async def discover(config: TestTimeRL, task: Task, start: Start) -> Searched:
         with progress("Rollouts", config.seeds * config.iterations) as advance:
             for seed in range(config.seeds):
                 search = LearningSearch(config, task, seed, initial, actor.sandbox)
-                loop = LearningLoop(config, actor, search, search.folder, seed)
-                async for _ in loop.run(advance):
-                    if hardware.rank() == 0:
-                        save_progress(search.folder, search.tally)
+                loop = LearningLoop(config, actor, search, seed, search.folder, state=search.folder)
+                await loop.run(advance, partial(save_progress, search.folder, search.tally))
                 if hardware.rank() == 0:
                     await search.tally.measure_afresh(search.measurer)
                     results.append(replace(search.tally.result(), mean_rewards=search.mean_rewards))
