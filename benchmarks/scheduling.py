@@ -160,7 +160,7 @@ async def _score_beside(task: Task, neighbour: str | None, sandbox: Sandbox, tim
     return scores
 
 
-async def timed_scores(rounds: int) -> None:
+async def timed_scores(rounds: int, times: int) -> None:
     print("Medians of the scores, over the median on a quiet machine. In brackets, the lowest and highest.\n")
     print("| Task | Workers | Quiet | " + " | ".join(f"Beside {name}" for name in _NEIGHBOURS) + " |")
     print("|---" + "|---:" * (2 + len(_NEIGHBOURS)) + "|")
@@ -177,7 +177,7 @@ async def timed_scores(rounds: int) -> None:
                     scores = defaultdict(list)
                     for _ in range(rounds):  # in turn, so that a drift of the machine touches all alike
                         for neighbour in (None, *_NEIGHBOURS.values()):
-                            scores[neighbour] += await _score_beside(task, neighbour, sandbox, times=3)
+                            scores[neighbour] += await _score_beside(task, neighbour, sandbox, times)
                     quiet = median(scores[None])
                     cells = [measure.spread([each / quiet for each in found], ".2f") for found in scores.values()]
                     print(f"| {name} | {workers} | {' | '.join(cells)} |", flush=True)
@@ -199,7 +199,7 @@ def main() -> None:
     elif options.part == "openevolve":
         against_openevolve(runs["computing"])
     else:
-        asyncio.run(timed_scores(rounds=1 if options.tiny else 3))
+        asyncio.run(timed_scores(1, 1) if options.tiny else timed_scores(rounds=3, times=3))
 
 
 if __name__ == "__main__":

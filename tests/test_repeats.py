@@ -67,7 +67,9 @@ def test_a_search_that_goes_on_later_does_not_run_its_programs_again(server, tmp
 def test_a_noisy_score_is_never_reused(server, tmp_path, timed):
     task = own_task(tmp_path / "task", START, timed=timed)
     noisy = "import random\nrun = lambda: 9 + random.SystemRandom().random()"
-    journals = search(server, task, tmp_path / "out", [noisy], "search=independent", "seeds=1", "iterations=4")
+    journals = search(
+        server, task, tmp_path / "out", [noisy], "search=independent", "search.at_once=1", "seeds=1", "iterations=4"
+    )
     assert len({row["child_metrics"]["value"] for row in journals[0]}) == 4
 
 

@@ -94,7 +94,7 @@ class Connection:
                         self._check_alive()
                     on_waste(fault.tokens)
                 else:
-                    self._report_stand_in(tried)
+                    self._report_failures(tried)
                     return result
             if tried.rejection:
                 raise tried.rejection
@@ -131,11 +131,12 @@ class Connection:
             replica.was_lost = False
         return result
 
-    def _report_stand_in(self, tried: _Round) -> None:
+    def _report_failures(self, tried: _Round) -> None:
         """One server has answered. Name those that did not."""
         for replica in tried.rejections:
             replica.note_failure()
-        for replica, error in (*tried.faults.items(), *tried.rejections.items()):
+        errors: dict[Replica, PassingFault | Rejection] = {**tried.faults, **tried.rejections}
+        for replica, error in errors.items():
             self.tell(f"{replica.name} failed ({error.words}); another server answered, and no attempt was spent.")
 
     async def _wait_to_retry(self, replica: Replica, fault: PassingFault, failures: int, retries: int) -> None:
