@@ -111,6 +111,9 @@ def test_timed_jobs_get_more_room_while_they_are_disturbed_and_less_once_it_is_c
         machine = Machine(cores=8)
         assert [await company(machine, disturbed=True) for _ in range(5)] == [7, 6, 3, 0, 0]
         assert [await company(machine, disturbed=False) for _ in range(5)] == [0, 3, 6, 7, 7]
+        # Less room is tried, and fails. The next trial takes twice as much calm.
+        turns = [True, False, True, False, False, False]
+        assert [await company(machine, disturbed) for disturbed in turns] == [7, 6, 7, 6, 6, 7]
 
     asyncio.run(check())
 

@@ -13,6 +13,7 @@ from itertools import count
 from eft.sandbox.affinity import Core, SharedCpus, pin
 
 _CALM_JOBS_TO_RELAX = 16  # timed jobs in a row that nothing disturbed
+_MOST_CALM_JOBS_TO_RELAX = 256
 _SPARE_GROWTH = 4
 
 
@@ -70,6 +71,8 @@ class Scheduler:
         self._spacings = _spacings(workers, self._cpu_count)
         self._step = 0  # the place in `_spacings` that is in force
         self._calm_jobs = 0
+        self._calm_jobs_to_relax = _CALM_JOBS_TO_RELAX
+        self._is_trying_less = False  # the last step was down, and has not yet proved right
         self._running: list[Slot] = []
         self._waiting: dict[Need, list[tuple[int, int, Slot]]] = {need: [] for need in Need}  # heaps
         self._arrivals = count()
@@ -106,15 +109,21 @@ class Scheduler:
     def note_calm(self) -> None:
         """A timed job was not disturbed. After enough of those, try with less room."""
         self._calm_jobs += 1
-        if self._calm_jobs >= _CALM_JOBS_TO_RELAX:
+        if self._calm_jobs >= self._calm_jobs_to_relax:
+            if self._is_trying_less:
+                self._calm_jobs_to_relax = _CALM_JOBS_TO_RELAX
+            self._is_trying_less = self._step > 0
             self._step = max(self._step - 1, 0)
             self._calm_jobs = 0
 
     def note_disturbed(self, slot: Slot, again: bool) -> None:
         """A timed job was disturbed. Once is chance; `again` gets timed jobs more room than this one had."""
         self._calm_jobs = 0
-        if again:
-            self._step = max(self._step, min(slot.spacing + 1, len(self._spacings) - 1))
+        if again and self._step <= slot.spacing < len(self._spacings) - 1:
+            self._step = slot.spacing + 1
+            if self._is_trying_less:  # each trial that fails wastes runs, so the next comes later
+                self._calm_jobs_to_relax = min(2 * self._calm_jobs_to_relax, _MOST_CALM_JOBS_TO_RELAX)
+            self._is_trying_less = False
 
     def _dispatch(self) -> None:
         """Start waiting jobs in order. One that needs others to end first holds back those behind it."""
