@@ -102,7 +102,7 @@ def test_pairing_sees_a_lead_far_smaller_than_the_prompts_differ(tmp_path):
     lead = found["comparisons"][1]["overall"]["gain"]
     assert 0.02 < lead["low"] < 0.03 < lead["high"] < 0.04
     assert found["runs"][2]["overall"]["gain"]["low"] < found["runs"][0]["overall"]["gain"]["value"]
-    assert "better gains more per reply than base" in found["comparisons"][1]["verdict"]
+    assert "better proposes better than base" in found["comparisons"][1]["verdict"]
     assert found["warnings"] == ["better was trained on a, so its results there are not held out."]
     assert "<i>model" not in (tmp_path / "report/index.html").read_text()
 
@@ -111,8 +111,18 @@ def test_a_lead_on_one_task_is_not_claimed_for_other_tasks(tmp_path):
     saved_probe(tmp_path / "base", noisy(1))
     saved_probe(tmp_path / "other", noisy(2) | {"b": noisy(2, 0.5)["b"]})
     (found,) = report(tmp_path, "[@base,@other]")["comparisons"]
-    assert found["gain_on_new_tasks"]["low"] < 0 < found["overall"]["gain"]["low"]
+    assert found["on_new_tasks"]["gain"]["low"] < 0 < found["overall"]["gain"]["low"]
     assert "to say so of other tasks" in found["verdict"]
+
+
+def test_tiny_steps_do_not_win_by_their_imp_share(tmp_path):
+    bold = np.random.default_rng(0).random((40, 4)) < 0.3
+    saved_probe(tmp_path / "bold", {"a": 0.5 * bold})
+    saved_probe(tmp_path / "timid", {"a": np.full((40, 4), 0.001)})
+    (found,) = report(tmp_path, "[@bold,@timid]")["comparisons"]
+    assert found["overall"]["imp"]["low"] > 0
+    assert found["overall"]["root_gain"]["value"] == pytest.approx(0.001**0.5 - bold.mean() * 0.5**0.5)
+    assert "timid proposes worse than bold" in found["verdict"]
 
 
 def test_trainings_that_disagree_widen_the_interval(tmp_path):

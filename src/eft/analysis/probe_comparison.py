@@ -1,5 +1,6 @@
 """Works out the numbers of a report on probes, as report.json holds them. The first run is the base."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ class MainFigures:
     valid: Estimate
     imp: Estimate
     gain: Estimate
+    root_gain: Estimate
 
 
 @dataclass(frozen=True)
@@ -48,13 +50,13 @@ class ProbeComparison:
     other: str
     overall: MainFigures
     best_of: dict[int, Estimate]
-    gain_on_new_tasks: Estimate  # with the tasks as a sample too
+    on_new_tasks: MainFigures  # with intervals that take the tasks as a sample too
     by_task: dict[str, MainFigures]
     by_stage: dict[str, MainFigures]
     prompts_won: int  # on which the other run's mean gain is the higher
     prompts_lost: int
     differences: list[Difference]
-    p_value: float | None  # of the mean gain; None on unequal terms, as is the next
+    p_value: float | None  # of the root gain; None on unequal terms, as is the next
     distinguishable: bool | None
     verdict: str
 
@@ -101,6 +103,11 @@ def expected_gain(prompt: PromptOutcomes, k: int = 1) -> float:
     return best_of([reply.scaled_gain for reply in prompt.replies], k)
 
 
+def root_gain(prompt: PromptOutcomes) -> float:
+    """What a verdict rests on. Larger gains still count for more, but a few lucky ones add far less noise."""
+    return fmean(math.sqrt(reply.scaled_gain) for reply in prompt.replies)
+
+
 def _duplicate_share(prompt: PromptOutcomes) -> float:
     return fmean(reply.duplicate for reply in prompt.replies)
 
@@ -125,6 +132,7 @@ def _figures(run: ProbeRun) -> MainFigures:
         valid=design.share(run.values(valid_share)),
         imp=design.share(run.values(imp_share)),
         gain=design.amount(run.values(expected_gain)),
+        root_gain=design.amount(run.values(root_gain)),
     )
 
 
@@ -132,8 +140,11 @@ def _difference(base: ProbeRun, other: ProbeRun, figure: Callable[[PromptOutcome
     return _design(base).difference(base.values(figure), other.values(figure))
 
 
-def _paired_figures(base: ProbeRun, other: ProbeRun) -> MainFigures:
-    return MainFigures(*(_difference(base, other, figure) for figure in (valid_share, imp_share, expected_gain)))
+def _paired_figures(base: ProbeRun, other: ProbeRun, on_new_tasks: bool = False) -> MainFigures:
+    design = _design(base)
+    difference = design.difference_on_new_tasks if on_new_tasks else design.difference
+    figures = (valid_share, imp_share, expected_gain, root_gain)
+    return MainFigures(*(difference(base.values(figure), other.values(figure)) for figure in figures))
 
 
 def _by(field: str, figures: Callable[..., MainFigures], *runs: ProbeRun) -> dict[str, MainFigures]:
@@ -168,26 +179,23 @@ def _summary(run: ProbeRun) -> ProbeSummary:
 
 def _comparison(base: ProbeRun, other: ProbeRun, compared: Sequence[str], comparisons: int) -> ProbeComparison:
     """The p-value is corrected for the number of `comparisons`."""
-    design = _design(base)
-    gains = base.values(expected_gain), other.values(expected_gain)
-    overall = _paired_figures(base, other)
-    on_new_tasks = design.difference_on_new_tasks(*gains)
+    on_new_tasks = _paired_figures(base, other, on_new_tasks=True)
     differences = probe_differences(base, other, compared)
     p_value = None
     distinguishable = None
     if all(difference.intended for difference in differences):
-        p_value = min(design.p_value(*gains) * comparisons, 1.0)
+        p_value = min(_design(base).p_value(base.values(root_gain), other.values(root_gain)) * comparisons, 1.0)
         distinguishable = p_value < 1 - LEVEL
         verdict = _verdict(base, other, p_value, on_new_tasks, differences)
     else:
         verdict = unequal_terms_verdict(base.label, other.label, differences)
-    leads = gains[1].mean(axis=0) - gains[0].mean(axis=0)
+    leads = other.values(expected_gain).mean(axis=0) - base.values(expected_gain).mean(axis=0)
     return ProbeComparison(
         base=base.label,
         other=other.label,
-        overall=overall,
+        overall=_paired_figures(base, other),
         best_of={k: _difference(base, other, partial(expected_gain, k=k)) for k in _ks(base, other)},
-        gain_on_new_tasks=on_new_tasks,
+        on_new_tasks=on_new_tasks,
         by_task=_by("task", _paired_figures, base, other),
         by_stage=_by("stage", _paired_figures, base, other),
         prompts_won=int((leads > 0).sum()),
@@ -199,19 +207,23 @@ def _comparison(base: ProbeRun, other: ProbeRun, compared: Sequence[str], compar
     )
 
 
-def _verdict(base: ProbeRun, other: ProbeRun, p_value: float, lead: Estimate, differences: Sequence[Difference]) -> str:
-    """`lead` has its interval over tasks."""
+def _verdict(
+    base: ProbeRun, other: ProbeRun, p_value: float, on_new_tasks: MainFigures, differences: Sequence[Difference]
+) -> str:
+    lead = on_new_tasks.root_gain
     if p_value < 1 - LEVEL:
         sentences = [
-            f"{other.label} gains {'more' if lead.value > 0 else 'less'} per reply than {base.label} on these tasks, "
-            f"by more than noise explains (p = {p_value:.2g})."
+            f"{other.label} proposes {'better' if lead.value > 0 else 'worse'} than {base.label} on these tasks, by "
+            f"more than noise explains (p = {p_value:.2g}, by the root gain)."
         ]
+        if lead.value * on_new_tasks.gain.value < 0:
+            sentences.append("The mean gain points the other way: one gains more often, and the other by more.")
         if lead.low is None or lead.high is None or lead.low <= 0 <= lead.high:
             sentences.append("The tasks are too few, or differ too much, to say so of other tasks.")
     else:
         sentences = [
-            f"The difference in gain per reply between {other.label} and {base.label} is not distinguishable from "
-            f"noise (p = {p_value:.2g})."
+            f"The difference between {other.label} and {base.label} is not distinguishable from noise "
+            f"(p = {p_value:.2g}, by the root gain)."
         ]
     if pooled := [f"{len(run.trainings)} trainings of {run.label}" for run in (base, other) if len(run.trainings) > 1]:
         sentences.append(f"The noise includes that of {' and '.join(pooled)}.")

@@ -15,6 +15,7 @@ from eft.probe.outcomes import PROBE_FILE, ProbeFile
 from eft.runs import Upcoming, write_json, write_text
 from eft.terminal import say
 
+_MAIN_COLUMNS = ("valid", "Imp", "gain", "root gain")
 _GLOSSARY = {
     "valid": "The share of replies that gave a working child.",
     "Imp": "The share of all replies whose child beat its parent.",
@@ -22,13 +23,13 @@ _GLOSSARY = {
         "Per reply, log(1 + the child's rise in score / the way from its parent to the best program of the searches "
         "that the prompts came from). A small gain is the share of that way. An invalid or worse child gains 0."
     ),
+    "root gain": "The mean of the square roots of the gains. It is less noisy, so the verdict rests on it.",
     "best of k": "The expected gain of the best of k replies to one prompt.",
     "duplicates": "The share of replies whose child is the parent, or the child of an earlier reply to that prompt.",
     "[low, high]": (
         "A 95% interval for these tasks, each weighing the same. It covers which prompts and replies were drawn, and "
         "which trainings where there are several."
     ),
-    "on new tasks": "The same difference, with an interval that also takes these tasks as a sample of others.",
     "early, middle, late": "The third of its search that a prompt came from.",
 }
 
@@ -44,7 +45,7 @@ def report_probes(entries: Sequence[Entry], compared: Sequence[str], out: Path) 
     report = compare_probes(list(map(load_probes, entries)), compared)
     findings = [*report.warnings, *(each.verdict for each in report.comparisons), *report.notes]
     main = [table for table in (_overall(report), _best_of(report), _paired(report)) if table.rows]
-    details = (_by_stage(report), _by_task(report), _failures(report), _terms(report))
+    details = (_on_new_tasks(report), _by_stage(report), _by_task(report), _failures(report), _terms(report))
     further = [table for table in details if table.rows]
     values = {"title": "Probe report", "findings": findings, "glossary": _GLOSSARY}
     here = Path(__file__).parent
@@ -74,7 +75,7 @@ def _show(tables: Iterable[Table], lines: Sequence[str]) -> None:
 
 def _cells(figures: MainFigures, sign: str = "") -> list[str]:
     shares = [interval(figures.valid, f"{sign}.1%"), interval(figures.imp, f"{sign}.1%")]
-    return [*shares, interval(figures.gain, f"{sign}.2%")]
+    return [*shares, interval(figures.gain, f"{sign}.2%"), interval(figures.root_gain, f"{sign}.3f")]
 
 
 def _overall(report: ProbeReport) -> Table:
@@ -83,7 +84,7 @@ def _overall(report: ProbeReport) -> Table:
         for run in report.runs
     ]
     title = f"Over all replies to {sum(report.prompts.values())} prompts of {len(report.prompts)} task(s)"
-    return Table(f"{title}, with 95% intervals", ["run", "valid", "Imp", "gain", "duplicates", "tokens per Imp"], rows)
+    return Table(f"{title}, with 95% intervals", ["run", *_MAIN_COLUMNS, "duplicates", "tokens per Imp"], rows)
 
 
 def _best_of(report: ProbeReport) -> Table:
@@ -94,16 +95,16 @@ def _best_of(report: ProbeReport) -> Table:
 
 def _paired(report: ProbeReport) -> Table:
     rows = [
-        [
-            each.other,
-            *_cells(each.overall, "+"),
-            interval(each.gain_on_new_tasks, "+.2%"),
-            f"{each.prompts_won} : {each.prompts_lost}",
-        ]
+        [each.other, *_cells(each.overall, "+"), f"{each.prompts_won} : {each.prompts_lost}"]
         for each in report.comparisons
     ]
-    columns = ["run", "valid", "Imp", "gain", "gain on new tasks", "prompts won : lost"]
-    return Table(f"Difference from {report.runs[0].label}, prompt by prompt", columns, rows)
+    title = f"Difference from {report.runs[0].label}, prompt by prompt"
+    return Table(title, ["run", *_MAIN_COLUMNS, "prompts won : lost"], rows)
+
+
+def _on_new_tasks(report: ProbeReport) -> Table:
+    rows = [[each.other, *_cells(each.on_new_tasks, "+")] for each in report.comparisons]
+    return Table("The same difference, with intervals for other tasks like these", ["run", *_MAIN_COLUMNS], rows)
 
 
 def _by_task(report: ProbeReport) -> Table:
@@ -116,7 +117,7 @@ def _by_stage(report: ProbeReport) -> Table:
 
 def _broken_down(report: ProbeReport, by: str, parts: Callable[[ProbeSummary], Mapping[str, MainFigures]]) -> Table:
     rows = [[name, run.label, *_cells(parts(run)[name])] for name in parts(report.runs[0]) for run in report.runs]
-    return Table(f"By {by}", [by, "run", "valid", "Imp", "gain"], rows)
+    return Table(f"By {by}", [by, "run", *_MAIN_COLUMNS], rows)
 
 
 def _failures(report: ProbeReport) -> Table:

@@ -35,7 +35,7 @@ async def ask_all(prompts: Sequence[FixedPrompt], config: ProbeConfig, mutator: 
     scorer = ReplyScorer(sandbox)
 
     async def attempt(prompt: FixedPrompt, journal: Journal, sample: int) -> Transition:
-        position.enter(prompt.id, sample)
+        position.enter("probe", sample)  # under one name, a model in this process batches all prompts by length
         reply = journal.take_reply(sample)
         if reply is None:
             request = prompt.proposal.request(seed=int(digest(prompt.id, sample), 16) % 2**31)

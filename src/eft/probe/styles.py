@@ -1,5 +1,6 @@
 """Shows a drawn parent in another style of prompt, for models that were trained on different ones."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -15,7 +16,7 @@ from eft.search.journal import read_transitions
 from eft.search.parents import Choice
 from eft.search.per_task import describe_templates, edit_mode
 from eft.search.population import INITIAL_ID
-from eft.tasks.task import Task
+from eft.tasks.task import Evaluation, Task
 
 
 def in_style(prompt: FixedPrompt, place: PromptPlace, wanted: SearchSettings | None) -> tuple[FixedPrompt, str]:
@@ -31,7 +32,7 @@ def in_style(prompt: FixedPrompt, place: PromptPlace, wanted: SearchSettings | N
             "draw from searches that have them, and give the single-turn model's probe a search= instead"
         )
     proposal = prompt.proposal
-    history, feedback = _known_at_the_time(prompt, place, wanted.top_programs + wanted.diverse_programs)
+    history, feedback = _known_at_the_time(prompt, place)
     choice = Choice(proposal.parent, history)
     asked = Attempts(task, wanted, seed=0).propose(proposal.iteration, choice, proposal.parent_id, feedback)
     return replace(prompt, proposal=replace(asked, parent_range=proposal.parent_range)), style
@@ -44,20 +45,18 @@ def _describe(settings: SearchSettings, task: Task, templates: str | None = None
     return ", ".join(parts)
 
 
-def _known_at_the_time(prompt: FixedPrompt, place: PromptPlace, count: int) -> tuple[list[Program], dict[str, str]]:
-    """The best few working programs that the search had made before this attempt, and the parent's feedback."""
+def _known_at_the_time(prompt: FixedPrompt, place: PromptPlace) -> tuple[list[Program], Mapping[str, str]]:
+    """The programs that were best in turn before this attempt, as a greedy search shows, and the parent's feedback."""
     task = prompt.task
     start = place.searches.start(task.name)
-    best = {task.program: Program(INITIAL_ID, task.program, language=task.language, metrics=dict(start.metrics))}
+    record_holders = [Program(INITIAL_ID, task.program, language=task.language, metrics=dict(start.metrics))]
     feedback = start.feedback
     for earlier in islice(read_transitions(place.journal), prompt.proposal.iteration - 1):
         if earlier.id == prompt.proposal.parent_id:
             feedback = earlier.feedback
-        if earlier.child_code is not None and earlier.outcome != "invalid":
-            best.setdefault(earlier.child_code, _child(earlier, place, task))
-            ranked = sorted(best.values(), key=lambda program: program.metrics["combined_score"], reverse=True)
-            best = {program.code: program for program in ranked[:count]}
-    return list(best.values()), dict(feedback)
+        if Evaluation.of_child(earlier).beats(Evaluation(record_holders[-1].metrics)):
+            record_holders.append(_child(earlier, place, task))
+    return record_holders, feedback
 
 
 def _child(transition: Transition, place: PromptPlace, task: Task) -> Program:
