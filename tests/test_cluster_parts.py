@@ -19,8 +19,8 @@ from eft.sandbox.cluster import listing as listings
 from eft.sandbox.cluster import versions
 from eft.sandbox.cluster.listing import batches, list_files
 from eft.sandbox.cluster.parcel import split
+from eft.sandbox.cluster.pool import NodePool
 from eft.sandbox.cluster.relocation import Relocation, installed_at
-from eft.sandbox.cluster.slots import Slots
 from eft.sandbox.cluster.store import Store, under
 from eft.sandbox.job import PROGRAM, Access, Job, Outcome
 from tests.helpers import ROOT, contents, free_port, run
@@ -159,11 +159,11 @@ class Node:
 @pytest.mark.parametrize("seed", range(10))
 def test_slots_are_never_overbooked_or_lost_while_nodes_come_and_go(seed):
     stream = random.Random(seed)
-    slots = Slots()
+    pool = NodePool()
     running = []
 
     async def hold():
-        async with slots.any_node(stream.randrange(3)) as node:
+        async with pool.any_node(stream.randrange(3)) as node:
             running.append(node)
             try:
                 assert running.count(node) <= node.slots
@@ -178,13 +178,13 @@ def test_slots_are_never_overbooked_or_lost_while_nodes_come_and_go(seed):
             await asyncio.sleep(0)
             stream.choice(holders).cancel()
             if stream.random() < 0.1:
-                slots.add(Node(stream.randint(1, 3)))
-            if slots.nodes and stream.random() < 0.07:
-                slots.remove(stream.choice(slots.nodes))
-        slots.add(Node(1))
+                pool.add(Node(stream.randint(1, 3)))
+            if pool.nodes and stream.random() < 0.07:
+                pool.remove(stream.choice(pool.nodes))
+        pool.add(Node(1))
         ended = await asyncio.gather(*holders, return_exceptions=True)
         assert not [each for each in ended if isinstance(each, Exception)]
-        held = [slots.any_node(0) for node in slots.nodes for _ in range(node.slots)]
+        held = [pool.any_node(0) for node in pool.nodes for _ in range(node.slots)]
         for each in held:
             await each.__aenter__()
         for each in held:
@@ -194,27 +194,27 @@ def test_slots_are_never_overbooked_or_lost_while_nodes_come_and_go(seed):
 
 
 def test_the_lowest_rank_goes_first_and_a_task_moves_only_when_its_node_is_lost():
-    slots = Slots()
+    pool = NodePool()
     order = []
 
     async def hold(rank):
-        async with slots.any_node(rank):
+        async with pool.any_node(rank):
             order.append(rank)
 
     async def home(task, needs_gpu=False):
-        async with slots.home_of(task, needs_gpu) as node:
+        async with pool.home_of(task, needs_gpu) as node:
             return node
 
     async def main():
         first, second, with_gpu = Node(1), Node(1), Node(1, has_gpu=True)
         waiting = asyncio.gather(hold(3), hold(1), hold(2), home("timed"))
         await asyncio.sleep(0)
-        slots.add(first)
+        pool.add(first)
         await waiting
-        slots.add(second)
-        slots.add(with_gpu)
+        pool.add(second)
+        pool.add(with_gpu)
         assert (order, await home("timed"), await home("kernel", needs_gpu=True)) == ([1, 2, 3], first, with_gpu)
-        slots.remove(first)
+        pool.remove(first)
         assert await home("timed") is second
 
     asyncio.run(main())

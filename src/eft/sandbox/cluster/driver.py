@@ -15,12 +15,12 @@ from eft.sandbox import grants
 from eft.sandbox.cluster import membership, versions
 from eft.sandbox.cluster.listing import Listing, list_files
 from eft.sandbox.cluster.node import Returned
-from eft.sandbox.cluster.parcel import Parcel, split
-from eft.sandbox.cluster.recent import Recent
+from eft.sandbox.cluster.parcel import KEPT_BYTES, Parcel, split
+from eft.sandbox.cluster.pool import NodePool
 from eft.sandbox.cluster.remote import NodeFailed, NodeSilent, NodeUnfit, RemoteNode
-from eft.sandbox.cluster.slots import Slots
 from eft.sandbox.job import ForkerSetup, Job, Outcome
 from eft.sandbox.place import Side
+from eft.sandbox.recent import Recent
 from eft.terminal import warn
 
 _LOOK_SECONDS = 2  # between two looks for nodes that have come or gone
@@ -39,24 +39,24 @@ class Cluster:
         self._address = limits.cluster
         self._limits = limits
         self._shared_by = shared_by
-        self._slots = Slots[RemoteNode]()
+        self._pool = NodePool[RemoteNode]()
         self._starting: dict[str, asyncio.Task[None]] = {}  # by the node's id, as are the refusals
         self._refusals: dict[str, str] = {}
-        self._versions: dict[versions.Need, str] = {}
+        self._versions: dict[versions.Dependency, str] = {}
         self._describing = asyncio.Lock()
         self._listings: dict[object, asyncio.Future[Listing]] = {}
-        self._stored = Recent[object]()
+        self._stored = Recent[object](KEPT_BYTES)
         self._watching: asyncio.Task[None] | None = None
 
     @property
     def workers(self) -> int:
-        return max(sum(node.slots for node in self._slots.nodes), 1)
+        return max(sum(node.slots for node in self._pool.nodes), 1)
 
     async def open(self) -> None:
         await asyncio.to_thread(membership.connect, self._address)
         self._watching = asyncio.create_task(self._watch())
         try:
-            async with self._slots.any_node(rank=0):
+            async with self._pool.any_node(rank=0):
                 if self._starting:
                     await asyncio.wait(self._starting.values(), timeout=_PATIENCE_SECONDS)
         except BaseException:
@@ -71,8 +71,8 @@ class Cluster:
         for task in background:
             task.cancel()
         await asyncio.wait(background)
-        await asyncio.gather(*(node.close() for node in self._slots.nodes))
-        self._stored = Recent()
+        await asyncio.gather(*(node.close() for node in self._pool.nodes))
+        self._stored = Recent(KEPT_BYTES)  # Ray's references must not outlive the connection
         await asyncio.to_thread(membership.disconnect)
 
     async def run(self, job: Job) -> Outcome:
@@ -99,13 +99,13 @@ class Cluster:
         return returned.outcomes
 
     async def _until_it_has_run(
-        self, job: Job, parcels: Sequence[Parcel], needs: Sequence[versions.Need], listings: Sequence[Listing]
+        self, job: Job, parcels: Sequence[Parcel], needs: Sequence[versions.Dependency], listings: Sequence[Listing]
     ) -> Returned:
         needs_gpu = job.access.gpu and self._limits.gpu
         keeps_to_one = job.timed or needs_gpu  # speeds are compared, so they must come from the same hardware
         failures = Counter[str]()
         while True:
-            place = self._slots.home_of(parcels[0].task, needs_gpu) if keeps_to_one else self._slots.any_node(job.rank)
+            place = self._pool.home_of(parcels[0].task, needs_gpu) if keeps_to_one else self._pool.any_node(job.rank)
             async with place as node:
                 try:
                     return await node.run(parcels, needs, listings)
@@ -145,22 +145,22 @@ class Cluster:
             while True:
                 members = {member.id: member for member in await asyncio.to_thread(membership.members)}
                 self._follow(members)
-                idle_looks = 0 if self._slots.nodes else idle_looks + 1
+                idle_looks = 0 if self._pool.nodes else idle_looks + 1
                 if idle_looks == _PATIENCE_SECONDS // _LOOK_SECONDS:
                     warn(f"Waiting for a node with free cores in the cluster at {self._address}.")
                 await asyncio.sleep(_LOOK_SECONDS)
         except Exception as error:  # nobody awaits this task, so those who wait for a node are told
             reason = str(error) if isinstance(error, UserError) else f"lost the cluster at {self._address} ({error})"
-            self._slots.fail(reason)
+            self._pool.fail(reason)
 
     def _follow(self, members: dict[str, membership.Member]) -> None:
-        for node in self._slots.nodes:
+        for node in self._pool.nodes:
             if node.member.id not in members:
                 self._lose(node, "it has left the cluster")
         if members and members.keys() <= self._refusals.keys():
             reasons = ". ".join(self._refusals[each] for each in list(members)[:3])
             raise UserError(f"every node of the cluster at {self._address} was refused. {reasons}")
-        known = {node.member.id for node in self._slots.nodes} | self._starting.keys() | self._refusals.keys()
+        known = {node.member.id for node in self._pool.nodes} | self._starting.keys() | self._refusals.keys()
         for each in members.keys() - known:
             node = RemoteNode(members[each], self._limits, self._shared_by, self._describe_ours)
             self._starting[each] = asyncio.create_task(self._take_in(node))
@@ -168,7 +168,7 @@ class Cluster:
     async def _take_in(self, node: RemoteNode) -> None:
         try:
             await node.open()
-            self._slots.add(node)
+            self._pool.add(node)
         except NodeFailed as error:
             node.kill()
             if node.member in await asyncio.to_thread(membership.members):
@@ -179,7 +179,7 @@ class Cluster:
         finally:
             del self._starting[node.member.id]
 
-    async def _describe_ours(self, needs: Sequence[versions.Need]) -> dict[versions.Need, str]:
+    async def _describe_ours(self, needs: Sequence[versions.Dependency]) -> dict[versions.Dependency, str]:
         async with self._describing:
             unknown = [need for need in needs if need not in self._versions]
             self._versions |= await asyncio.to_thread(versions.describe, unknown)
@@ -197,8 +197,8 @@ class Cluster:
 
     def _drop(self, node: RemoteNode) -> bool:
         """Send it nothing more, and say whether it was still in use."""
-        if node not in self._slots.nodes:
+        if node not in self._pool.nodes:
             return False
-        self._slots.remove(node)
+        self._pool.remove(node)
         node.kill()
         return True

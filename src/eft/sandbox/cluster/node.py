@@ -13,11 +13,11 @@ from eft.machine import cache_dir, gpu_count
 from eft.sandbox import grants
 from eft.sandbox.cluster import versions
 from eft.sandbox.cluster.listing import Listing, Piece
-from eft.sandbox.cluster.parcel import Parcel, common_part, joined
-from eft.sandbox.cluster.recent import Recent
+from eft.sandbox.cluster.parcel import KEPT_BYTES, Parcel, common_part, joined
 from eft.sandbox.cluster.relocation import Relocation, mapped
 from eft.sandbox.cluster.store import Store
 from eft.sandbox.job import ForkerSetup, Job, Outcome
+from eft.sandbox.recent import Recent
 from eft.sandbox.this_machine import ThisMachine
 
 _KILLED = re.compile(r"status -(9|15)\b")
@@ -35,7 +35,7 @@ class Returned:
 class Scoring:
     """Its methods are called in this order: describe, open, and for each task lacks, add, settle and then run."""
 
-    async def describe(self, needs: Sequence[versions.Need]) -> dict[versions.Need, str]:
+    async def describe(self, needs: Sequence[versions.Dependency]) -> dict[versions.Dependency, str]:
         return await asyncio.to_thread(versions.describe, needs)
 
     async def open(self, limits: Limits, drivers_installation: tuple[str, ...]) -> bool:
@@ -43,7 +43,7 @@ class Scoring:
         self._drivers_installation = drivers_installation
         self._store = Store(cache_dir("cluster"))
         self._relocations: dict[str, Relocation] = {}
-        self._common = Recent[Job]()
+        self._common = Recent[Job](KEPT_BYTES)
         self._machine = ThisMachine(limits)
         await self._machine.open()
         return limits.gpu and gpu_count() > 0

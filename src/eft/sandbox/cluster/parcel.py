@@ -9,6 +9,8 @@ import xxhash
 
 from eft.sandbox.job import Access, ForkerSetup, Job
 
+KEPT_BYTES = 256 << 20  # of common parts, by the command and by each node
+
 
 @dataclass(frozen=True)
 class Parcel:

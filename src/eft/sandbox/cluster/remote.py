@@ -18,7 +18,7 @@ from eft.sandbox.cluster.node import Returned, Scoring
 from eft.sandbox.cluster.parcel import Parcel
 from eft.sandbox.cluster.relocation import installed_at
 
-Describe = Callable[[Sequence[versions.Need]], Awaitable[dict[versions.Need, str]]]
+Describe = Callable[[Sequence[versions.Dependency]], Awaitable[dict[versions.Dependency, str]]]
 
 _CALLS_AT_ONCE = 100_000  # the node's own scheduler decides what runs
 _CLOSE_SECONDS = 5
@@ -45,7 +45,7 @@ class RemoteNode:
         self.has_gpu = False
         self._limits = limits.model_copy(update={"workers": self.slots, "readable": (), "cluster": None})
         self._describe_ours = describe_ours
-        self._agreed: set[versions.Need] = set()
+        self._agreed: set[versions.Dependency] = set()
         self._delivered: set[str] = set()
         self._preparing = asyncio.Lock()
         share = member.cores // shared_by or member.cores / shared_by  # Ray takes a fraction only below 1
@@ -67,7 +67,7 @@ class RemoteNode:
         ray.kill(self._actor)
 
     async def run(
-        self, parcels: Sequence[Parcel], needs: Sequence[versions.Need], listings: Sequence[Listing]
+        self, parcels: Sequence[Parcel], needs: Sequence[versions.Dependency], listings: Sequence[Listing]
     ) -> Returned:
         if not (self._agreed.issuperset(needs) and all(listing.key in self._delivered for listing in listings)):
             async with self._preparing:  # one task at a time, so that data which they share is sent once
@@ -82,7 +82,7 @@ class RemoteNode:
             raise
         return returned
 
-    async def _compare(self, needs: Sequence[versions.Need]) -> None:
+    async def _compare(self, needs: Sequence[versions.Dependency]) -> None:
         if new := [need for need in needs if need not in self._agreed]:
             theirs = self._actor.describe.remote(new)
             if differing := versions.differences(await self._describe_ours(new), await _answer(theirs)):

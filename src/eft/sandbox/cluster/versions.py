@@ -26,7 +26,7 @@ _TOOLS = {".cpp": "g++", ".rs": "rustc", ".js": "node"}  # by a program's suffix
 _ABSENT = "missing"
 
 
-class Need(NamedTuple):
+class Dependency(NamedTuple):
     """One thing that can change a score."""
 
     kind: Literal["own", "library", "tool", "interpreter", "module", "variable"]
@@ -37,37 +37,41 @@ class Need(NamedTuple):
         return forms.get(self.kind, "{}").format(self.name)
 
 
-def of_every_job(variables: Iterable[str]) -> list[Need]:
-    own = [Need("own", name) for name in ("Python", "the processor", "eft's code")]
-    return [*own, *(Need("library", name) for name in LIBRARIES), *(Need("variable", name) for name in variables)]
+def of_every_job(variables: Iterable[str]) -> list[Dependency]:
+    own = [Dependency("own", name) for name in ("Python", "the processor", "eft's code")]
+    return [
+        *own,
+        *(Dependency("library", name) for name in LIBRARIES),
+        *(Dependency("variable", name) for name in variables),
+    ]
 
 
-def of_job(job: Job, setup: ForkerSetup | None) -> list[Need]:
+def of_job(job: Job, setup: ForkerSetup | None) -> list[Dependency]:
     """What this job needs besides."""
-    needs = [Need("variable", name) for name in job.access.from_user]
+    needs = [Dependency("variable", name) for name in job.access.from_user]
     for suffix, tool in _TOOLS.items():
         if any(name.endswith(suffix) for name in job.files):
-            needs.append(Need("tool", tool))
+            needs.append(Dependency("tool", tool))
     if job.access.python:
-        needs.append(Need("interpreter", str(job.access.python)))
+        needs.append(Dependency("interpreter", str(job.access.python)))
     if setup and setup.trusted:  # a simulator, which may be the user's own and have no release
         packages = {name.partition(".")[0] for name in setup.preload} - {PACKAGE.name}
-        needs += [Need("module", name) for name in sorted(packages)]
+        needs += [Dependency("module", name) for name in sorted(packages)]
     return needs
 
 
-def describe(needs: Iterable[Need]) -> dict[Need, str]:
+def describe(needs: Iterable[Dependency]) -> dict[Dependency, str]:
     """Each need's version on this machine."""
     return {need: _version(need) for need in needs}
 
 
-def differences(ours: Mapping[Need, str], theirs: Mapping[Need, str]) -> str:
+def differences(ours: Mapping[Dependency, str], theirs: Mapping[Dependency, str]) -> str:
     """A clause for each need that differs on a node, or nothing."""
     differing = (need for need in theirs if ours[need] != theirs[need])
     return "; ".join(f"{need} is {theirs[need]} there and {ours[need]} here" for need in differing)
 
 
-def _version(need: Need) -> str:
+def _version(need: Dependency) -> str:
     match need:
         case ("own", "Python"):
             return platform.python_version()

@@ -19,7 +19,7 @@ class HasSlots(Protocol):
 Node = TypeVar("Node", bound=HasSlots)
 
 
-class Slots(Generic[Node]):
+class NodePool(Generic[Node]):
     """A semaphore over the cores of nodes that come and go. The lowest rank is served first."""
 
     def __init__(self) -> None:
