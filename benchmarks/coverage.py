@@ -7,6 +7,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -120,7 +121,7 @@ def simulate_forecasts(tasks: int, seeds: int, trainings: int, trials: int) -> d
 
 def _first_seeds(contest: Contest, count: int) -> Contest:
     def cut(sample: Sample) -> Sample:
-        kept = np.flatnonzero(np.less(sample.seeds, count))
+        kept = np.flatnonzero(np.less(sample.seeds, count)).tolist()
         return Sample(sample.values[kept], [sample.seeds[at] for at in kept], [sample.trainings[at] for at in kept])
 
     return replace(contest, base=list(map(cut, contest.base)), other=list(map(cut, contest.other)))
@@ -152,7 +153,7 @@ if __name__ == "__main__":
         )
     if "trainings" in parts:
         cases = [(11, 1, 0.02), (11, 2, 0.02), (11, 3, 0.0), (11, 3, 0.02), (4, 3, 0.1), (11, 5, 0.02)]
-        _table(["Tasks", "Trainings", "Spread"], cases, lambda *case: simulate_trainings(*case, trials=300))
+        _table(["Tasks", "Trainings", "Spread"], cases, partial(simulate_trainings, trials=300))
     if "forecasts" in parts:
         designs = [(4, 3, 1), (11, 3, 1), (11, 5, 1), (11, 3, 3)]
-        _table(["Tasks", "Seeds", "Trainings"], designs, lambda *design: simulate_forecasts(*design, trials=200))
+        _table(["Tasks", "Seeds", "Trainings"], designs, partial(simulate_forecasts, trials=200))

@@ -125,6 +125,26 @@ def test_a_score_does_not_depend_on_the_number_of_cores():
     assert len({tuple(played("Pendulum-v1", code, cases=range(5), workers=n).returns) for n in (1, 2, 5)}) == 1
 
 
+def test_nor_do_the_output_and_the_episodes_that_go_unplayed():
+    code = policy("return [0]", "print(index); index == 3 and os._exit(1)", "import os")
+    alone, shared = (played("Pendulum-v1", code, cases=range(6), workers=n) for n in (1, 2))
+    assert alone == shared
+    assert (shared.output.strip(), [each.steps for each in shared.episodes]) == ("0", [200, 200, 200, 0, 0, 0])
+
+
+def test_an_environment_that_cannot_draw_gives_a_score_and_no_frames(tmp_path, monkeypatch):
+    (tmp_path / "blind.py").write_text(
+        "import gymnasium\nfrom gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Blind(CartPoleEnv):\n def render(self): raise RuntimeError('no screen')\n"
+        "gymnasium.register('Blind-v0', Blind, max_episode_steps=5)"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    run("policy", "tasks=blind:Blind-v0", "scripted=true", "budget=1", "seeds=1", f"out={tmp_path / 'out'}")
+    assert result(tmp_path / "out")["held_out_mean"] == 5
+    assert not list(tmp_path.rglob("*.jpg"))
+
+
 @pytest.mark.parametrize(
     ("code", "error"),
     [
@@ -307,7 +327,9 @@ def test_a_model_chooses_its_episodes_and_is_compared_on_those_of_the_parent(ser
     )
     (tmp_path / "run.json").write_text(json.dumps(read(tmp_path / "run.json") | {"finished": False}))
     run(*command)
-    assert (contents(tmp_path), len(server.requests)) == (before, 4)
+    after = contents(tmp_path)
+    changed = {name for name in before | after if before.get(name) != after.get(name)}
+    assert (changed - {"Pendulum-v1/seed-0/.state.json"}, len(server.requests)) == (set(), 4)  # that file has a time
 
 
 def test_searches_become_training_data_without_core16_or_anything_hidden(tmp_path):

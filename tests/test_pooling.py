@@ -57,15 +57,20 @@ def test_pieces_of_an_evaluation_pool_to_the_one_made_at_once(evaluated, tmp_pat
 
 def test_what_must_not_be_pooled_is_refused(evaluated, tmp_path):
     first = evaluated / "part-0"
-    longer = altered(evaluated / "part-1", tmp_path / "longer")
-    manifest = read(longer / "run.json")
-    write_json(longer / "run.json", manifest | {"config": manifest["config"] | {"iterations": 9}})
+
+    def made_with(key, value):
+        copy = altered(evaluated / "part-1", tmp_path / key)
+        manifest = read(copy / "run.json")
+        write_json(copy / "run.json", manifest | {"config": manifest["config"] | {key: value}})
+        return copy
+
     refusals = {
         evaluated / "whole": "part-0/a/seed-2 and .*whole/a/seed-2 are the same seed",
         first: "named twice",
         altered(evaluated / "part-1", tmp_path / "terms", terms={"search.islands": 9}): "unequal terms .search.islands",
         altered(evaluated / "part-1", tmp_path / "tuned", tasks=["x"], weights_hash="1"): "trained only one",
-        longer: "iterations=4 and 9",
+        made_with("iterations", 9): "iterations=4 and 9",
+        made_with("scripted", "rule"): "scripted was True, now rule",
         tmp_path / "none-*": "no folder matches",
     }
     for second, reason in refusals.items():
@@ -118,7 +123,8 @@ def test_forecasts_agree_with_the_textbooks_formulas():
     z = stats.norm.ppf(0.975) + stats.norm.ppf(0.8)
     noethers = z**2 / (6 * (result.probability_of_improvement.value - 0.5) ** 2)
     assert 12 + result.more_seeds == pytest.approx(noethers, rel=0.15)
-    assert result.smallest_gain == pytest.approx(z * noise.std(ddof=1) * (2 / 12) ** 0.5 / 100, rel=0.2)
+    t = stats.t.ppf(0.975, 22) + stats.t.ppf(0.8, 22)
+    assert result.smallest_gain == pytest.approx(t * noise.std(ddof=1) * (2 / 12) ** 0.5 / 100, rel=0.2)
     assert f"about {result.more_seeds} more seeds each" in result.outlook
 
 

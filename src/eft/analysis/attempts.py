@@ -67,11 +67,12 @@ def _summarise(folder: Path, attempts: int) -> list[AttemptSummary]:
             if parent not in used:
                 used[parent] = libraries_and_routines(transition.parent_code or "")
             used[number] = libraries_and_routines(transition.child_code or "")
-            reason = failure_reason(transition)
+            outcome = transition.outcome
+            reason = failure_reason(transition) if outcome == "invalid" else None
             summary = AttemptSummary(
                 number=number,
                 parent=parent,
-                outcome=transition.outcome,
+                outcome=outcome,
                 value=None if reason else Evaluation.of_child(transition).value,
                 reason=reason,
                 evaluated=transition.child_code not in (None, transition.parent_code),

@@ -114,7 +114,12 @@ def _notes(runs: Sequence[ReportedRun], tasks: Sequence[str]) -> list[str]:
             )
     base, *others = runs
     for run in others:
-        if run.model.weights_hash and set(map(model_key, run.models)) == set(map(model_key, base.models)):
+        learns = "ttrl" in (base.stage, run.stage)
+        if (
+            run.model.weights_hash
+            and not learns
+            and set(map(model_key, run.models)) == set(map(model_key, base.models))
+        ):
             notes.append(f"{base.label} and {run.label} are the same model.")
     return notes
 

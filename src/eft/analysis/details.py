@@ -171,7 +171,7 @@ def _failures(run: ReportedRun, task: str, counts: Mapping[str, int], journals: 
         reply = "" if transition.child_code else transition.reply.content or transition.reply.reasoning
         example = Example(
             where=f"{run.name_of(search)}, attempt {attempt.number}",
-            error=_cut(failure_text(transition), _EXAMPLE_CHARACTERS),
+            error=_cut(failure_text(transition) or "", _EXAMPLE_CHARACTERS),
             diff=_diff(transition, _EXAMPLE_LINES),
             reply=reply[-_EXAMPLE_CHARACTERS:],
         )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from eft.errors import UserError
+from eft.migration import recorded_settings
 from eft.models.checkpoints import ModelDescription
 from eft.runs import read_manifest
 from eft.search.journal import search_folder
@@ -94,7 +95,7 @@ def load_run(folder: Path, label: str) -> ReportedRun:
         stage=manifest["stage"],
         finished=finished,
         in_format_1=manifest["format"] == 1,
-        config=manifest["config"],
+        config=recorded_settings(manifest),
         terms=terms,
         models=[saved.model],
         tasks=saved.tasks,

@@ -19,6 +19,7 @@ from eft.analysis.charts import Chart, Forest, LineChart, Timeline
 from eft.terminal import printable
 
 _PANEL = (3.2, 2.4)  # inches
+_LEGEND_LINE = 0.2  # inches
 _COLUMNS = 3
 _CHARACTERS_PER_INCH = 14
 _COLOURS = "#0072b2 #e69f00 #009e73 #d55e00 #cc79a7 #56b4e9 #000000 #999999".split()  # after Okabe and Ito
@@ -96,6 +97,7 @@ def _timeline(chart: Timeline) -> Figure:
             for places, mark in ((failed, "kx"), (chosen, "k*")):
                 axes.plot((starts + widths / 2)[places], [row] * len(places), mark, markersize=4)
         axes.set(xlabel="training episodes", xlim=(0, chart.axis.end), ylim=(len(searches) - 0.4, -0.6))
+        axes.title.set(x=1, horizontalalignment="right")  # the names leave the bars narrower than a long title
         axes.set_yticks(range(len(searches)), [_shortened(name, inches=1.6) for name in searches])
     keys: list[Any] = [Patch(color=colour) for colour in colours.values()]
     keys += [Line2D([], [], color="k", marker=mark, linestyle="") for mark in "x*"]
@@ -125,7 +127,7 @@ def _forest(chart: Forest) -> Figure:
 def _panels(titles: Sequence[str], height: float = _PANEL[1]) -> tuple[Figure, list[Axes]]:
     columns = 2 if len(titles) == 4 else min(len(titles), _COLUMNS)
     rows = math.ceil(len(titles) / columns)
-    figure = Figure((_PANEL[0] * columns, height * rows + 0.4), layout="constrained")
+    figure = Figure((_PANEL[0] * columns, height * rows + 0.2), layout="constrained")
     panels = [figure.add_subplot(rows, columns, number + 1) for number in range(len(titles))]
     for axes, title in zip(panels, titles, strict=True):
         axes.set_title(_shortened(title, inches=2.6), y=1)  # a fixed place is much quicker to lay out
@@ -140,11 +142,13 @@ def _strokes(colours: Iterable[int]) -> list[Line2D]:
 
 
 def _legend(figure: Figure, keys: Sequence[Any], labels: Sequence[str]) -> None:
-    """Above the panels, in as many columns as fit."""
+    """Above the panels, in as many columns as fit. The figure grows to make room."""
     if labels:
         room = int(figure.get_figwidth() * _CHARACTERS_PER_INCH)
         columns = max(room // (max(map(len, labels)) + 6), 1)
         wrapped = [textwrap.fill(label, room - 6) for label in labels]
+        lines = math.ceil(sum(label.count("\n") + 1 for label in wrapped) / columns)
+        figure.set_figheight(figure.get_figheight() + lines * _LEGEND_LINE)
         figure.legend(keys, wrapped, loc="outside upper center", ncols=columns, frameon=False)
 
 

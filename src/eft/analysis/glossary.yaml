@@ -20,7 +20,7 @@ comparisons:
   P(improvement): The chance that a search beats one of the base's on a random task. A tie counts half, so 0.5 is level.
   verdict: >-
     A two-sided test at 5%, corrected for the number of runs compared. To settle it, or to see a gain, is to pass that test
-    four times in five.
+    about four times in five.
 searches:
   human, record: The best value that a person is known to have reached, and the best known of all.
 policies:

@@ -11,6 +11,7 @@ from pathlib import Path
 from eft.analysis.evaluations import ReportedRun, load_run
 from eft.analysis.fairness import differences, require_same_budget_and_tasks
 from eft.errors import UserError
+from eft.identity import Identity
 from eft.models.checkpoints import ModelDescription
 from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.terminal import printable
@@ -132,6 +133,10 @@ def _require_poolable(first: ReportedRun, second: ReportedRun) -> None:
         unequal = [difference for difference in unequal if difference.term not in _TERMS_BY_TASK]
     if unequal:
         raise UserError(f"{refusal}: they ran on unequal terms ({'; '.join(map(str, unequal))})")
+    # Some settings are no terms, since they say who searched: a coding agent's command, or how test-time RL learnt.
+    judged_elsewhere = ("seeds", "model", "endpoint", "search", "start", *first.terms, *second.terms)
+    if changes := Identity(first.stage, second.config, ignored=judged_elsewhere).changed_settings(first.config):
+        raise UserError(f"{refusal}: their settings differ ({'; '.join(changes)})")
 
 
 def _asked_for(run: ReportedRun) -> list[object]:

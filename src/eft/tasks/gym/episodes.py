@@ -52,7 +52,7 @@ def judge(
     signal.signal(signal.SIGALRM, check_the_time)
     policy_pid, ask = _connect(*cell.job.channel)
     both_sides = [os.getpid(), policy_pid]
-    rendering = {}
+    rendering: dict[str, Any] = {}
     if frames:
         draw_off_screen()
         rendering["render_mode"] = "rgb_array"
