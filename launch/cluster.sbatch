@@ -34,8 +34,9 @@ started+=($!)
 read -r -u 3 line
 echo "$line"
 
-# The step goes on when one of its nodes fails.
-srun --het-group=1 --export="$variables" --no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none \
+# The step takes whole nodes, and goes on when one fails. These variables would give it the GPU node's sizes.
+env -u SLURM_CPUS_PER_TASK -u SLURM_TRES_PER_TASK -u SLURM_GPUS_PER_NODE -u SLURM_MEM_PER_NODE \
+    srun --het-group=1 --whole --mem=0 --export="$variables" --no-kill --kill-on-bad-exit=0 --wait=0 \
     python -m eft.sandbox.cluster join "$address" &
 nodes=$!
 started+=("$nodes")
