@@ -16,13 +16,14 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer, GenerationConfig
 
 from eft.cli.compose import load_config
-from eft.config import SearchConfig
+from eft.config import Lora, SearchConfig
 from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.llm.local import LocalMutator
 from eft.llm.mutator import Request
 from eft.models.chat import load_tokenizer
-from eft.models.loading import load_model
+from eft.models.export import overlay
+from eft.models.loading import add_adapter, load_model
 from eft.models.weights import tiny_folder
 from eft.training.samples import load_samples
 from tests.helpers import contents, entry, free_port, lines, read, run, wait_for, write_lines
@@ -223,6 +224,22 @@ def test_a_run_whose_checkpoints_would_fill_the_disk_is_refused_before_it_trains
         run("sft", *tiny(small_data, tmp_path, "trainer.save_steps=1"))
     assert not (tmp_path / "metrics.jsonl").exists()
     run("sft", *tiny(small_data, tmp_path, "trainer.save_steps=2"))
+
+
+def test_an_adapter_is_merged_before_the_weights_are_rounded(tmp_path):
+    base = tied_model(tmp_path / "base", torch.bfloat16)
+    tuned = tied_model(tmp_path / "tuned")
+    model = add_adapter(load_model(tuned, torch.float32), Lora(rank=2, alpha=2))
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=1e-4)  # a change of far less than a step of bf16
+    model.save_pretrained(tmp_path / "adapter")
+    (tmp_path / "out").mkdir()
+    overlay([tuned, tmp_path / "adapter"], base, tmp_path / "out")
+    name = "model.layers.0.mlp.up_proj.weight"
+    expected = model.merge_and_unload().state_dict()[name].bfloat16()
+    assert torch.equal(weights(tmp_path / "out")[name], expected)
+    assert (expected != weights(base)[name]).float().mean() > 0.05
 
 
 def test_an_adapter_on_a_tied_head_exports(tmp_path):

@@ -101,7 +101,7 @@ class Provenance:
         return replace(
             self,
             name=self.name.removesuffix(suffix) + suffix,
-            stages=[*self.stages, stage | {"choices": dict(choices or {})}],
+            stages=[*self.stages, stage | {"choices": dict(choices)} if choices else stage],
             tasks=sorted({*self.tasks, *tasks}),
             held_out_included=sorted({*self.held_out_included, *held_out}),
         )

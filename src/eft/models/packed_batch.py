@@ -123,7 +123,8 @@ class PackedBatch:
         of_prompt, prompt_weight = (torch.cat(each) for each in zip(*parts, strict=True))
         of_reply, reply_weight = internals.attention_and_weight(grouped, *replies)
         weights = torch.stack([prompt_weight, reply_weight], dim=-1).softmax(-1)
-        return (of_prompt * weights[..., :1] + of_reply * weights[..., 1:]).to(queries.dtype).flatten(1, 2)
+        attended: Tensor = of_prompt * weights[..., :1] + of_reply * weights[..., 1:]
+        return attended.to(queries.dtype).flatten(1, 2)
 
     @torch.no_grad()
     def _run(self, tokens: list[int], positions: list[int], least: int, attend: Attend) -> Tensor:

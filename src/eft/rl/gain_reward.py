@@ -21,8 +21,7 @@ def gain_reward(transition: Transition, typical_gain: float | None, settings: Re
         return -settings.regression  # or else, where most edits fail, the model would learn to make none
     if transition.outcome == "nc" or not transition.delta:
         return 0.0
-    change = abs(transition.delta)
-    size = 1 / (1 + (typical_gain or change) / change)
+    size = 1 / (1 + typical_gain / abs(transition.delta)) if typical_gain else 0.5
     return size if transition.delta > 0 else -settings.regression * size
 
 

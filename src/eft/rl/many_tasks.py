@@ -55,7 +55,7 @@ class PastPrompts:
         """A prompt that fills the model's context got no replies, so it is counted and otherwise left out."""
         answered = {place: group for place, group in enumerate(groups) if not group[0].reply.refused}
         advantages = {}
-        by_task = defaultdict(list)
+        by_task: dict[str, list[float]] = defaultdict(list)
         for place, group in answered.items():
             typical_gain = self._plan.drawn.spans[group[0].task].typical_gain
             rewards = [gain_reward(each, typical_gain, self._plan.config.reward) for each in group]
@@ -82,6 +82,8 @@ def learn_and_save(plan: RLPlan) -> None:
     out = plan.config.out
     identity = identify_rl(plan.config, plan)
     with open_run(out, identity) as run, ExitStack() as stack:
+        if run.finished:  # by another command, just now
+            return
         tracker = stack.enter_context(wandb_run(out, identity, "step")) if use_wandb(plan.config.wandb) else None
 
         def log(metrics: dict[str, Any]) -> None:
