@@ -2,11 +2,12 @@
 
 python -m benchmarks.memory --tasks 355 --attempts 500
 
-The searches are `eft collect`'s own, with their prompts, populations and journals. Stand-ins that take no time write
-the replies and score the programs. With the default prompts the journals take 0.2 MB of $TMPDIR for each attempt.
+The searches are `eft collect`'s own, with their prompts, populations and journals. Quick stand-ins write the
+replies and score the programs. With the default prompts the journals take 0.2 MB of $TMPDIR for each attempt.
 """
 
 import argparse
+import asyncio
 import random
 import re
 import sys
@@ -56,14 +57,16 @@ def _task(number: int) -> Task:
     return Task(f"task_{number}", "toy", "Go high.", program, "python", True, None, None, "1", "1", _evaluate)
 
 
-class _BlockMutator:
+class BlockMutator:
     """Rewrites a few lines, so that every child is a new program."""
 
     sampling = None
-    starts_together = True  # so every search has its prompts in flight at once, as with a slow model
+    seconds = 0.3  # long enough for every search to have all of its attempts in flight
 
     async def reply(self, request: Request) -> Reply:
-        old = _BLOCK.search(request.user, request.user.rindex("# begin\n"))
+        user = request.messages[-1]["content"]  # a copy, as a request to a server holds
+        await asyncio.sleep(self.seconds)
+        old = _BLOCK.search(user, user.rindex("# begin\n"))
         assert old is not None
         answer = "\n".join([SEARCH, old[1], DIVIDER, _block(random.Random(request.seed)), REPLACE])
         return Reply(answer, "Let me think. " * 300, "stop", len(request.user) // 4, 1200)
@@ -71,7 +74,7 @@ class _BlockMutator:
 
 @asynccontextmanager
 async def _open_mutator(config: SearchConfig, sandbox: Sandbox) -> AsyncIterator[Mutator]:
-    yield _BlockMutator()
+    yield BlockMutator()
 
 
 def collect(out: Path, tasks: int, attempts: int, search: str) -> None:
@@ -84,7 +87,7 @@ def collect(out: Path, tasks: int, attempts: int, search: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tasks", type=int, default=71)
+    parser.add_argument("--tasks", type=int, default=24)
     parser.add_argument("--attempts", type=int, default=500)
     parser.add_argument("--search", default="paper")
     parser.add_argument("--collect-into", type=Path, help="run one collection in this process, and measure nothing")
@@ -103,7 +106,7 @@ def main() -> None:
             size = ["--tasks", tasks, "--attempts", attempts, "--search", options.search]
             _, peak = measure.run([sys.executable, "-m", "benchmarks.memory", *size, "--collect-into", out])
             journals = sum(path.stat().st_size for path in Path(out).glob("*/*/transitions.jsonl"))
-            rows.append([name, tasks, attempts, f"{journals / 2**30:.2f}", f"{peak:.2f}"])
+            rows.append([name, tasks, attempts, f"{journals / 2**30:.2f}", f"{peak:.3f}"])
     show_table(["command", "tasks", "attempts", "journals, GB", "peak memory, GB"], rows)
 
 

@@ -25,6 +25,7 @@ MIDWAY = {
     "export": ".eft-staging/*.safetensors",
     "eval": "*/seed-1/transitions.jsonl",
     "policy": "*/seed-0/transitions.jsonl",
+    "probe": "*/*/transitions.jsonl",
     "report": ".eft-staging/figures",
     "pipeline": "first/*/seed-0/transitions.jsonl",
     "sweep": "tasks-0/eval/run.json",
@@ -54,6 +55,7 @@ def command(stage, inputs, data, out):
         "export": [f"checkpoint={inputs / 'sft/model'}"],
         "eval": SEARCH,
         "policy": ["tasks=CartPole-v1", "scripted=true", "budget=16", "episodes=2"],
+        "probe": [f"parents={inputs / 'eval'}", "scripted=true", "prompts=9", "samples=3"],
         "report": [f"runs={inputs / 'eval'}"],
         "pipeline": ["~experiment", "+about=Two", *steps],
         "sweep": [

@@ -9,16 +9,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openevolve.database import Program
 
-from benchmarks.memory import collect
+from benchmarks.memory import BlockMutator, collect
 from eft import runs
 from eft.errors import UserError
 from eft.search.stored_programs import ProgramStore
 
 
-def peak_of(out, attempts, search):
+@pytest.fixture(autouse=True)
+def instant_replies(monkeypatch):
+    monkeypatch.setattr(BlockMutator, "seconds", 0)
+
+
+def peak_of(out, attempts, search, tasks=1):
     tracemalloc.start()
     try:
-        collect(out, 1, attempts, search)
+        collect(out, tasks, attempts, search)
         return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -31,6 +36,13 @@ def test_an_attempt_adds_far_less_memory_than_its_program_to_run_and_to_resume(t
     many = peak_of(tmp_path / "many", 160, search)
     resumed = peak_of(tmp_path / "many", 161, search)
     assert max(many, resumed) - few < 120 * 7000  # a program has 20,000 bytes
+
+
+def test_the_prompts_that_wait_for_the_model_take_little_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr("eft.search.loop._most_requests", lambda *_: 2)
+    collect(tmp_path / "imports", 1, 1, "paper")
+    one, five = (peak_of(tmp_path / str(tasks), 20, "paper", tasks) for tasks in (1, 5))
+    assert (five - one) / 4 < 1_200_000  # a search's five prompts take 1.3 MB as text
 
 
 def test_a_line_that_is_missing_from_a_journal_is_named(tmp_path):

@@ -22,7 +22,7 @@ from eft.runs import NOTHING_UPCOMING, Upcoming, began_before_start, began_in_fo
 from eft.sandbox.client import Sandbox
 from eft.search.cost import estimate, estimate_hours
 from eft.search.event_loop import run_to_the_end
-from eft.search.growth import GROWING_STAGES, attempts_made
+from eft.search.growth import attempts_made
 from eft.search.per_task import check_templates
 from eft.search.results import SEARCHING_STAGES, ResultsFile
 from eft.search.runner import SearchPlan, search_all
@@ -109,8 +109,8 @@ def check_search(plan: SearchPlan) -> bool:
         confirm_the_served_model(config)
         return True
 
-    if plan.stage in GROWING_STAGES:
-        use_wandb(getattr(config, "wandb", False))
+    if isinstance(config, SearchConfig):
+        use_wandb(config.wandb)
 
     async def try_out() -> None:
         if config.endpoint.url:

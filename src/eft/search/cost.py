@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from statistics import fmean
 
 from eft.config import MutatorConfig, SearchConfig, TestTimeRL
@@ -50,7 +51,7 @@ async def estimate_hours(config: SearchConfig, tasks: Sequence[Task], made: Made
 
     tokens = 0 if config.scripted else reply_tokens(config)
     one_reply = min(_TOKENS_PER_SECOND_OF_ONE_REPLY, config.tokens_per_second)
-    requests = config.endpoint.concurrency if config.endpoint.url else math.inf
+    requests = config.endpoint.concurrency * len(config.endpoint.urls) or math.inf
     all_replies = min(config.tokens_per_second, requests * one_reply)
     rounds = {name: math.ceil(max(missing[name]) / config.search.in_flight) for name in seconds}
     bounds = {
@@ -81,9 +82,10 @@ async def _time_starts(config: SearchConfig, tasks: Sequence[Task]) -> tuple[dic
     sample = [tasks[(2 * place + 1) * len(tasks) // (2 * count)] for place in range(count)]
     async with Sandbox(config.sandbox) as sandbox:
         free_cores = asyncio.Semaphore(sandbox.workers)
+        one_timed = asyncio.Lock()  # a second might wait for a quiet core, and its wait would count as its time
 
         async def seconds(task: Task) -> tuple[str, float]:
-            async with free_cores:
+            async with one_timed if task.timed else nullcontext(), free_cores:
                 started = time.monotonic()
                 await task.evaluate(task.program, sandbox)
                 return task.name, time.monotonic() - started

@@ -1,6 +1,8 @@
 """One search: a task, a seed and a budget of attempts."""
 
 import asyncio
+import sys
+import zlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
@@ -27,6 +29,18 @@ from eft.tasks.task import Evaluation, Task
 OnAttempt = Callable[[Transition], None]
 
 _SAVE_EVERY_SECONDS = 2
+_REQUESTS_QUEUED = 128  # besides those that the servers are answering; the other prompts stay compressed
+
+
+class _Waiting:
+    """An attempt in flight. Its prompt is kept compressed: it may show eight programs, and thousands wait at once."""
+
+    def __init__(self, proposal: Proposal) -> None:
+        self.without_prompt = replace(proposal, user="")
+        self._user = zlib.compress(proposal.user.encode(errors="surrogatepass"), level=1)
+
+    def proposal(self) -> Proposal:
+        return replace(self.without_prompt, user=zlib.decompress(self._user).decode(errors="surrogatepass"))
 
 
 class SearchLoop:
@@ -76,45 +90,57 @@ class SearchLoop:
         self.tally.best_file(self.folder).unlink(missing_ok=True)
         self.journal.discard()
 
-    async def run(self, mutator: Mutator, on_attempt: OnAttempt) -> None:
+    async def run(self, mutator: Mutator, asking: asyncio.Semaphore, on_attempt: OnAttempt) -> None:
         """Keep `at_once` attempts in flight, and file the results in order.
 
         Each prompt then depends on the seed and the earlier replies alone, so resuming is replaying the journal.
+        `asking` limits the requests of all searches together.
         """
-        in_flight: deque[tuple[Proposal, asyncio.Task[Transition]]] = deque()
+        in_flight: deque[tuple[_Waiting, asyncio.Task[Transition]]] = deque()
+
+        def file(waiting: _Waiting, transition: Transition) -> None:
+            proposal = waiting.proposal()
+            transition = replace(transition, user=proposal.user)
+            self.commit(proposal, transition)
+            on_attempt(transition)
 
         async def commit_until(left: int) -> None:
             while len(in_flight) > left:
-                proposal, attempt = in_flight.popleft()
-                self.commit(proposal, await attempt)
-                on_attempt(attempt.result())
+                waiting, attempt = in_flight.popleft()
+                file(waiting, await attempt)
 
         async with asyncio.TaskGroup() as group:
             for iteration in takewhile(self.continues, count(1)):
-                proposal = self._population.propose(iteration, self.notes(iteration))
-                in_flight.append((proposal, group.create_task(self._attempt(proposal, mutator))))
+                waiting = _Waiting(self._population.propose(iteration, self.notes(iteration)))
+                in_flight.append((waiting, group.create_task(self._attempt(waiting, mutator, asking))))
                 await commit_until(self.at_once - 1)
             await commit_until(0)
         self.journal.close()
 
-    async def _attempt(self, proposal: Proposal, mutator: Mutator) -> Transition:
+    async def _attempt(self, waiting: _Waiting, mutator: Mutator, asking: asyncio.Semaphore) -> Transition:
+        """The attempt's transition, without its prompt."""
+        proposal = waiting.without_prompt
         position.enter(self._attempts.run, proposal.iteration, self.task.timed)
         if proposal.iteration <= self.journal.replayed:
-            done = self.journal.replay(proposal.iteration)
-            if (done.system, done.history, done.user) != (proposal.system, proposal.history, proposal.user):
-                raise UserError(
-                    f"{self.journal.path}, line {proposal.iteration} does not replay: the task or the prompts "
-                    "have changed; choose another out="
-                )
-            if proposal.iteration > self.journal.in_format_1:
-                self.measurer.remember(done)
-            return replace(done, history=proposal.history, user=proposal.user)  # one copy of the prompt will do
-        reply = await self._reply(proposal, mutator)
+            return self._replay(waiting.proposal())
+        reply = self.journal.take_reply(proposal.iteration)
+        if reply is None:
+            async with asking:
+                reply = await self._ask(waiting.proposal(), mutator)
         return await self._attempts.transition(proposal, reply, partial(self.evaluate, proposal, reply))
 
-    async def _reply(self, proposal: Proposal, mutator: Mutator) -> Reply:
-        if saved := self.journal.take_reply(proposal.iteration):
-            return saved
+    def _replay(self, proposal: Proposal) -> Transition:
+        done = self.journal.replay(proposal.iteration)
+        if (done.system, done.history, done.user) != (proposal.system, proposal.history, proposal.user):
+            raise UserError(
+                f"{self.journal.path}, line {proposal.iteration} does not replay: the task or the prompts "
+                "have changed; choose another out="
+            )
+        if proposal.iteration > self.journal.in_format_1:
+            self.measurer.remember(done)
+        return replace(done, history=proposal.history, user="")
+
+    async def _ask(self, proposal: Proposal, mutator: Mutator) -> Reply:
         request = proposal.request(self._attempts.seed(proposal.iteration))
         reply = normalise(await mutator.reply(request))
         if mutator.sampling:
@@ -152,10 +178,11 @@ async def run_loops(
         for loop in loops:
             for reply, bound in loop.journal.paid():
                 capped.charge(reply, bound)
+    asking = asyncio.Semaphore(_most_requests(mutator, config))
     unanswered: list[SearchLoop] = []
 
     async def run(loop: SearchLoop) -> None:
-        await loop.run(capped, on_attempt)
+        await loop.run(capped, asking, on_attempt)
         if loop.tally.attempts and loop.tally.refused == loop.tally.attempts:
             unanswered.append(loop)
         else:
@@ -183,6 +210,17 @@ async def run_loops(
         raise nothing_answered(unanswered[0].tally.first_refusal)
     for loop in unanswered:
         await loop.conclude()
+
+
+def _most_requests(mutator: Mutator, config: SearchConfig) -> int:
+    if starts_together(mutator):  # it makes its batches from all of them
+        return sys.maxsize
+    return config.endpoint.concurrency * max(len(config.endpoint.urls), 1) + _REQUESTS_QUEUED
+
+
+def starts_together(mutator: Mutator) -> bool:
+    """Whether its replies repeat only if every search starts at once, as those of a model in this process."""
+    return bool(getattr(mutator, "starts_together", False))
 
 
 def nothing_answered(refusal: str | None) -> UserError:

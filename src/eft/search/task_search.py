@@ -12,7 +12,7 @@ from eft.records import Transition
 from eft.sandbox.client import Sandbox
 from eft.search.attempt import Proposal
 from eft.search.journal import search_folder
-from eft.search.loop import SearchLoop, run_loops
+from eft.search.loop import SearchLoop, run_loops, starts_together
 from eft.search.progress import SearchState, read_state, save_state
 from eft.search.results import SearchResult
 from eft.search.starts import Starts
@@ -70,7 +70,7 @@ async def search_tasks(
         return opened
 
     # A new task joins in once its start is measured, so that the model need not wait for the slowest.
-    together = getattr(mutator, "starts_together", False)
+    together = starts_together(mutator)
     at_once = [task for task in tasks if together or task.name in starts.begun]
     joining = [partial(open_searches, task) for task in tasks if not (together or task.name in starts.begun)]
     with ExitStack() as stack:
