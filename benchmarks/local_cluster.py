@@ -39,7 +39,7 @@ class LocalCluster:
             f"--cores={cores}",
             f"--name={name}",
         ]
-        own = {"EFT_CACHE": str(self.folder / name), "RAY_TMPDIR": str(self.folder), **(variables or {})}
+        own = {"EFT_CACHE": str(self.folder / name), "TMPDIR": str(self.folder), **(variables or {})}
         with (self.folder / f"{name}.log").open("w") as log:
             self.nodes[name] = psutil.Popen(
                 [*wrapper, *command], env=os.environ | own, stdout=subprocess.PIPE, stderr=log, start_new_session=True

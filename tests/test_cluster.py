@@ -1,10 +1,12 @@
 """A real Ray head and nodes on loopback, with one machine's results as the answer to compare with."""
 
 import asyncio
+import json
 import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -17,7 +19,7 @@ from eft.sandbox.job import PROGRAM
 from eft.tasks.gym import environments
 from eft.tasks.gym.arena import play
 from eft.tasks.suites import resolve
-from tests.helpers import EFT, contents, eft, lines, own_task, run, third_party_task, wait_for
+from tests.helpers import EFT, contents, eft, lines, own_task, read, run, third_party_task, two_ranks, wait_for
 from tests.test_tasks import frontier_problem, printing
 
 pytest.importorskip("ray")
@@ -85,6 +87,52 @@ def is_stuck(cluster, name):
         if "os.path.exists" in program and "x = 5.5\n" not in program:
             return True
     return False
+
+
+@pytest.mark.slow
+def test_a_node_that_is_shut_down_candidate_first_spends_no_attempt(tmp_path):
+    gate = tmp_path / "open"
+    program = f"import os, time\ndef run():\n    while not os.path.exists('{gate}'):\n"
+    program += "        time.sleep(0.05)\n    return 7"
+    with local_cluster() as cluster:
+        cluster.start("first", cores=1)
+        cluster.wait_for("first")
+        command = [*EFT, "score", f"task={own_task(tmp_path / 'gated', program, timeout=200)}"]
+        with subprocess.Popen([*command, f"sandbox.cluster={cluster.address}"], stdout=subprocess.PIPE) as driver:
+            try:
+                wait_for(lambda: is_stuck(cluster, "first"))
+                (candidate,) = candidates_on(cluster, "first")
+                supervisor = candidate.parent()
+                candidate.terminate()
+                supervisor.wait(60)
+                cluster.kill("first")
+                gate.touch()
+                cluster.start("second", cores=1)
+                printed = driver.communicate(timeout=200)[0]
+            finally:
+                driver.kill()
+    assert json.loads(printed)["value"] == 7
+
+
+@pytest.mark.slow
+def test_every_stage_that_scores_uses_the_cluster(tmp_path):
+    # Only a node has the value that makes the program valid.
+    program = "import os\nx = 5.5\ndef run():\n    return x * float(os.environ['FACTOR'])"
+    task = own_task(tmp_path / "remote", program, environment={"FACTOR": None})
+    with local_cluster() as cluster, pytest.MonkeyPatch.context() as patch:
+        cluster.start("node", 2, {"FACTOR": "2"})
+        cluster.wait_for("node")
+        patch.setenv("FACTOR", "none")
+        there = f"sandbox.cluster={cluster.address}"
+        searched = tmp_path / "collect"
+        run("collect", f"tasks=[{task}]", "scripted=true", "search=short", "iterations=6", there, f"out={searched}")
+        run("probe", f"parents={searched}", "scripted=true", "prompts=2", there, f"out={tmp_path / 'probe'}")
+        run("policy", "tasks=[CartPole-v1]", "scripted=true", "budget=4", there, f"out={tmp_path / 'policy'}")
+        learning = "model=tiny-qwen3.5", "steps=1", "rollouts=3", "max_new_tokens=8", there
+        run("rl", f"parents={searched}", "prompts=1", *learning, f"out={tmp_path / 'rl'}")
+        two_ranks("train/ttrl.py", f"task={task}", "search=short", "parents=2", *learning, f"out={tmp_path / 'ttrl'}")
+    for stage in ("collect", "ttrl"):
+        assert read(tmp_path / stage / "results.json")["results"][0]["initial"] == 11
 
 
 class Session:
@@ -306,13 +354,16 @@ def test_a_policys_episodes_and_their_trajectories_come_back(session, private):
     assert len(contents(private / "here")) >= 3 and contents(private / "there") == contents(private / "here")
 
 
-def test_a_process_without_the_token_is_turned_away(session, tmp_path):
-    done = eft("score", "task=tammes_14", f"sandbox.cluster={session.cluster.address}", env=without_the_token())
+def test_a_process_without_the_token_is_turned_away(session):
+    variables = os.environ | {"RAY_AUTH_TOKEN": "another"}
+    done = eft("score", "task=tammes_14", f"sandbox.cluster={session.cluster.address}", env=variables)
     assert done.returncode == 1 and "needs its token" in done.stderr and "Traceback" not in done.stderr
 
 
-def without_the_token():
-    return os.environ | {"RAY_AUTH_TOKEN": "another"}
+def test_the_private_parts_of_ray_that_we_change_exist():
+    private = "import ray._private.worker as w, ray._private.ray_constants as c, ray._private.node as n\n"
+    names = "w._worker_logs_enabled, c.ENABLE_RAY_CLUSTER, c.RAY_ENABLE_UV_RUN_RUNTIME_ENV, n.Node.start_api_server"
+    subprocess.run([sys.executable, "-c", private + names], check=True)  # in this process we may have set them
 
 
 def test_a_node_that_would_score_otherwise_is_refused_by_name(tmp_path):

@@ -4,7 +4,7 @@ import os
 import tempfile
 from typing import Any
 
-from ray._private import ray_constants
+from ray._private import ray_constants, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
 from ray._private.parameter import RayParams
@@ -44,6 +44,7 @@ def change_drivers_defaults() -> None:
     """Ray reads the first two from the environment as it is imported, which another library may have done already."""
     ray_constants.ENABLE_RAY_CLUSTER = False  # or it finds its own address by aiming a socket at a public DNS server
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False  # or under `uv run` it uploads the working folder, keys and all
+    worker._worker_logs_enabled = False  # or it prints a page of each lost node's log to stdout
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # SIGTERM is ours to handle
 
