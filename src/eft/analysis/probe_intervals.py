@@ -127,7 +127,7 @@ class PromptDesign:
         variance = float(squares.sum())
         if not variance:
             return 0.0, 1.0
-        most = len(by_prompt) - max(np.count_nonzero(self._sizes > 1), 1)
+        most = len(by_prompt) - max(int((self._sizes > 1).sum()), 1)
         return math.sqrt(variance), min(2 / float(((squares / variance) ** 2).sum()), float(most))
 
     def _of_trainings(self, *models: Floats) -> list[tuple[float, float]]:

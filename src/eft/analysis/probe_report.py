@@ -104,7 +104,8 @@ def _paired(report: ProbeReport) -> Table:
 
 def _on_new_tasks(report: ProbeReport) -> Table:
     rows = [[each.other, *_cells(each.on_new_tasks, "+")] for each in report.comparisons]
-    return Table("The same difference, with intervals for other tasks like these", ["run", *_MAIN_COLUMNS], rows)
+    title = f"Difference from {report.runs[0].label}, with intervals for other tasks like these"
+    return Table(title, ["run", *_MAIN_COLUMNS], rows)
 
 
 def _by_task(report: ProbeReport) -> Table:

@@ -39,10 +39,10 @@ def in_style(prompt: FixedPrompt, place: PromptPlace, wanted: SearchSettings | N
 
 
 def _describe(settings: SearchSettings, task: Task, templates: str | None = None) -> str:
-    parts = [templates or describe_templates(settings, task), edit_mode(settings, task)]
+    details = edit_mode(settings, task)
     if settings.turns == 1:
-        parts.append(f"{settings.top_programs} + {settings.diverse_programs} programs shown")
-    return ", ".join(parts)
+        details += f", {settings.top_programs} + {settings.diverse_programs} programs shown"
+    return f"{templates or describe_templates(settings, task)} ({details})"
 
 
 def _known_at_the_time(prompt: FixedPrompt, place: PromptPlace) -> tuple[list[Program], Mapping[str, str]]:

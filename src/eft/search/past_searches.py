@@ -67,7 +67,7 @@ class PastSearches:
         cards = not self.in_format_1
         found = resolve(ours, TaskSources(**common, upstream=upstream), gpu, cards)
         if len(ours) < len(names):
-            recorded = {key: self.settings.get(key) for key in ("metric", "direction")}
+            recorded: dict[str, Any] = {key: self.settings.get(key) for key in ("metric", "direction")}
             others = TaskSources(**common, **recorded, python=sources.python or self.settings.get("python"))
             try:
                 found += resolve(places or [entry for entry in entries if entry not in built_in()], others, gpu, cards)
