@@ -242,6 +242,29 @@ def test_an_adapter_is_merged_before_the_weights_are_rounded(tmp_path):
     assert (expected != weights(base)[name]).float().mean() > 0.05
 
 
+def test_a_small_change_to_bf16_weights_survives_the_merge_and_loading_gives_what_export_does(tmp_path):
+    base = tied_model(tmp_path / "base", torch.bfloat16)
+    model = add_adapter(load_model(base, torch.float32), Lora(rank=2, alpha=2))
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(parameter, std=3e-5)
+    model.save_pretrained(tmp_path / "adapter")
+    (tmp_path / "out").mkdir()
+    overlay([base, tmp_path / "adapter"], base, tmp_path / "out")
+    exported = weights(tmp_path / "out")
+
+    def change(tensors):
+        return torch.cat([(tensors[name].float() - old).flatten() for name, old in weights(base).items()])
+
+    exact = model.merge_and_unload().state_dict()
+    nearest = {name: tensor.bfloat16() for name, tensor in exact.items()}
+    kept = [(change(each) @ change(exact) / change(exact).square().sum()).item() for each in (exported, nearest)]
+    assert kept[0] == pytest.approx(1, abs=0.2)
+    assert kept[1] < 0.4
+    loaded = load_model(tmp_path / "adapter", torch.bfloat16).state_dict()
+    assert all(torch.equal(loaded[name], tensor) for name, tensor in exported.items())
+
+
 def test_an_adapter_on_a_tied_head_exports(tmp_path):
     base = tied_model(tmp_path / "base", max_shard_size="100KB")
     search = ["task=prism", "search=short", "steps=1", "parents=1", "rollouts=3", "max_new_tokens=1"]

@@ -17,6 +17,7 @@ from eft.errors import UserError
 from eft.models.chat import generation_prompt, load_tokenizer, stop_tokens
 from eft.models.checkpoints import ADAPTER_CONFIG, PROVENANCE
 from eft.models.loading import load_model
+from eft.models.merging import merged_weight, plain_name
 from eft.runs import MANIFEST, read_json, write_json, write_text
 from eft.terminal import progress
 
@@ -26,11 +27,6 @@ _INDEX = "model.safetensors.index.json"
 _NOT_COPIED = {"README.md", PROVENANCE, MANIFEST, "config.json", _INDEX, "pytorch_model.bin.index.json"}
 _SAMPLING = {"do_sample": True, "temperature": 0.7, "top_p": 0.95}  # the paper's
 _TOLERANCE = 0.1  # of the logits' spread; merging an adapter rounds differently in bf16
-
-
-def plain_name(name: str) -> str:
-    """A tensor's name without the prefixes that differ between hub, ZeRO-3, one-process and adapter saves."""
-    return name.removeprefix("base_model.model.").replace("language_model.", "")
 
 
 class _Tensors:
@@ -57,7 +53,7 @@ class _Adapter(_Tensors):
         down, up = (self.get(plain_name(name).removesuffix("weight") + f"lora_{side}.weight") for side in "AB")
         if down is None or up is None:
             return weight
-        return weight.float() + self._scale * up.float() @ down.float()
+        return merged_weight(name, weight, down, up, self._scale)
 
 
 def _shards(folder: Path) -> list[Path]:
