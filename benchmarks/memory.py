@@ -61,7 +61,7 @@ class BlockMutator:
     """Rewrites a few lines, so that every child is a new program."""
 
     sampling = None
-    seconds = 0.3  # long enough for every search to have all of its attempts in flight
+    seconds = 0.3  # for each reply, so that requests queue
 
     async def reply(self, request: Request) -> Reply:
         user = request.messages[-1]["content"]  # a copy, as a request to a server holds
