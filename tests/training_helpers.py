@@ -6,7 +6,7 @@ from safetensors.torch import load_file
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from eft.models.chat import load_tokenizer
-from eft.models.export import plain_name
+from eft.models.merging import plain_name
 from eft.models.weights import tiny_folder
 from tests.helpers import entry, lines, run, write_lines
 

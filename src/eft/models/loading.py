@@ -20,6 +20,7 @@ from eft.models import internals
 from eft.models.attention import best_attention
 from eft.models.checkpoints import ADAPTER_CONFIG, model_parts
 from eft.models.fusion import recomputing_elementwise
+from eft.models.merging import merge_adapter
 from eft.runs import read_json
 
 VOCABULARY_CHUNK = 8192
@@ -55,7 +56,7 @@ def load_model(
             head.weight = torch.nn.Parameter(head.weight.detach().clone())
         model = PeftModel.from_pretrained(model, adapters[0], is_trainable=lora is not None)
         if merges:
-            model = model.merge_and_unload().requires_grad_()
+            model = merge_adapter(model).requires_grad_()
             for parameter in model.parameters():
                 parameter.data = parameter.data.to(dtype)
         return model
