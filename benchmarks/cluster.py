@@ -39,7 +39,7 @@ def write_task(folder: Path, seconds: float) -> Path:
 async def fill(folder: Path, limits: Limits, slots: int, rounds: int) -> tuple[list[float], float]:
     """Score `rounds` different programs for each slot. Return when each ended, and this process's CPU seconds."""
     (task,) = resolve([str(folder)], TaskSources())
-    ends = []
+    ends: list[float] = []
 
     async def score(number: int) -> None:
         evaluation = await task.evaluate(f"{task.program}\n# {number}", sandbox)

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -22,7 +23,7 @@ from eft.tasks.suites import resolve
 from tests.helpers import EFT, contents, eft, lines, own_task, read, run, third_party_task, two_ranks, wait_for
 from tests.test_tasks import frontier_problem, printing
 
-pytest.importorskip("ray")
+pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="the cluster extra is not installed")
 
 KEY = "sk-only-on-the-users-machine"
 WHERE = "import os, time\ndef run(*_):\n    time.sleep({})\n    return os.environ['NODE']"
@@ -67,7 +68,7 @@ def test_a_search_that_loses_a_node_and_gains_one_writes_the_journals_of_one_mac
             finally:
                 driver.kill()
     assert driver.returncode == 0, messages
-    assert "Lost the node second (127.0.0.1)" in messages and "first" not in messages
+    assert "Lost the node second (127.0.0.1)" in messages and "node first" not in messages
     run(*search, f"out={tmp_path / 'here'}")
     assert [len(rows) for rows in journals(tmp_path / "here").values()] == [6] * 6
     assert journals(tmp_path / "there") == journals(tmp_path / "here")
@@ -136,9 +137,13 @@ def test_every_stage_that_scores_uses_the_cluster(tmp_path):
 
 
 class Session:
-    """One open sandbox on a cluster and one on this machine, which the tests below share."""
+    """One open sandbox on a cluster and one on this machine, which the tests below share.
 
-    def __init__(self, cluster, private, runner, there, here):
+    A process can use one cluster at a time, so a test that uses another from this process must stand above.
+    """
+
+    def __init__(self, cluster, private, runner, there, here, drivers_sockets):
+        self.drivers_sockets = drivers_sockets
         self.cluster = cluster
         self.private = private  # a folder that the nodes cannot see, if this machine has mount namespaces
         self.run = runner.run
@@ -183,11 +188,13 @@ def session(tmp_path_factory):
         there = Sandbox(Limits(cluster=cluster.address, environment=["NODE"]))
         here = Sandbox(Limits(environment=["NODE"]))
         handler = signal.getsignal(signal.SIGTERM)
+        earlier = {each.laddr for each in psutil.Process().net_connections()}
         runner.run(there.__aenter__())
         try:
             assert signal.getsignal(signal.SIGTERM) is handler
             runner.run(asyncio.wait_for(until(lambda: there.workers == 4), 120))
-            yield Session(cluster, private if wrapper else None, runner, there, here)
+            sockets = [each for each in psutil.Process().net_connections() if each.laddr not in earlier]
+            yield Session(cluster, private if wrapper else None, runner, there, here, sockets)
         finally:
             runner.run(there.__aexit__())
             runner.run(here.__aexit__())
@@ -217,8 +224,8 @@ def test_candidates_spread_over_the_nodes_and_a_timed_task_keeps_to_one(session)
 
 
 def test_ray_listens_on_loopback_alone_and_has_no_dashboard(session):
-    processes = [psutil.Process(), *(each for name in ("head", "a", "b") for each in session.cluster.processes(name))]
-    sockets = [each for process in processes for each in process.net_connections()]
+    processes = [each for name in session.cluster.nodes for each in session.cluster.processes(name)]
+    sockets = [each for process in processes for each in process.net_connections()] + session.drivers_sockets
     hosts = {address.ip for each in sockets for address in (each.laddr, each.raddr) if address}
     assert len(sockets) > 10 and hosts <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     logs = {path.name for path in session.cluster.folder.glob("ray-*/session_latest/logs/*")}

@@ -38,7 +38,8 @@ class Relocation:
         access = job.access
         if self._root:
             variables = self._there(dict(access.environment))
-            access = replace(access, readable=self._there(access.readable), environment=variables)
+            readable, judge_writes = self._there((access.readable, access.judge_writes))
+            access = replace(access, readable=readable, judge_writes=judge_writes, environment=variables)
             job = replace(job, files=self._there(dict(job.files)), arguments=self._there(job.arguments), access=access)
         return replace(job, judge=job.judge and self._judge(job.judge))
 
