@@ -173,18 +173,33 @@ def test_two_ranks_match_one(guesser, tmp_path):
     assert_same_run(tmp_path / "one", tmp_path / "two", steps=3)
 
 
+def use_a_stand_in_for_vllm(folder, monkeypatch):
+    (folder / "vllm").write_text(f'#!/bin/sh\nexec {sys.executable} {ROOT / "tests/stand_in_vllm.py"} "$@"')
+    (folder / "vllm").chmod(0o755)
+    monkeypatch.setattr(vllm, "executable", lambda: str(folder / "vllm"))
+
+
 def test_rollouts_come_from_a_server_that_follows_the_adapter_and_one_that_ignores_it_is_refused(
     guesser, tmp_path, monkeypatch
 ):
-    (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec {sys.executable} {ROOT / "tests/stand_in_vllm.py"} "$@"')
-    (tmp_path / "vllm").chmod(0o755)
-    monkeypatch.setattr(vllm, "executable", lambda: str(tmp_path / "vllm"))
+    use_a_stand_in_for_vllm(tmp_path, monkeypatch)
     run("ttrl", *guesser, "steps=2", "serve=vllm", f"out={tmp_path / 'out'}")
     last = lines(tmp_path / "out/digit/seed-0/metrics.jsonl")[-1]
     assert last["log_prob_gap"] < 1e-4 < abs(last["kl"])
     monkeypatch.setenv("FORGETFUL", "1")
     with pytest.raises(UserError, match="does not apply adapters to the layers"):
         run("ttrl", *guesser, "serve=vllm", f"out={tmp_path / 'other'}")
+
+
+@pytest.mark.slow
+def test_eft_rl_takes_its_prompts_from_such_a_run_and_its_rollouts_from_a_server(
+    guesser, learnt, tmp_path, monkeypatch
+):
+    use_a_stand_in_for_vllm(tmp_path, monkeypatch)
+    shared = [each for each in guesser if not each.startswith(("task=", "search", "parents="))]
+    run("rl", *shared, f"parents={learnt}", "prompts=2", "steps=2", "serve=vllm", "kl=0.1", f"out={tmp_path / 'out'}")
+    last = lines(tmp_path / "out/metrics.jsonl")[-1]
+    assert last["log_prob_gap"] < 1e-4 < abs(last["kl"])
 
 
 @pytest.mark.parametrize("task", ["erdos_min_overlap", "prism"])
