@@ -242,17 +242,18 @@ def test_running_candidates_and_this_process_leave_a_timed_candidates_core_and_c
     assert afterwards == os.sched_getaffinity(0) == OWN_CPUS
 
 
-def test_another_program_on_a_timed_candidates_core_is_noticed():
+def test_another_program_on_a_timed_candidates_core_disturbs_one_that_computes_and_not_one_that_sleeps():
     spin = "import time\ndef run():\n    end = time.process_time() + 0.1\n    while time.process_time() < end: pass"
+    sleep = "import time\nrun = lambda: time.sleep(0.1)"
 
-    async def outcome():
+    async def outcomes():
         async with Sandbox(Limits()) as sandbox:
-            return await sandbox.call({"program.py": spin}, "run", 60, timed=True)
+            return [await sandbox.call({"program.py": each}, "run", 60, timed=True) for each in (spin, sleep)]
 
     os.sched_setaffinity(0, [min(OWN_CPUS)])
     other = subprocess.Popen([sys.executable, "-c", "while True: pass"], start_new_session=True)
     try:
-        assert asyncio.run(outcome()).starved
+        assert [outcome.starved for outcome in asyncio.run(outcomes())] == [True, False]
     finally:
         other.kill()
         other.wait()

@@ -10,6 +10,7 @@ from pathlib import Path
 _NANOSECOND = 1e-9
 _TOLERATED_SHARE = 0.05  # of a timed job's time, lost to other programs
 _TOLERATED_SECONDS = 0.02  # two ticks of the kernel's count of idle time
+_SET_UP_SECONDS = 0.025  # of CPU time, to confine a job and to end it
 _SIBLING_SLOWDOWN = 0.5  # the most of its speed that a hardware thread loses while its sibling is busy
 
 
@@ -44,18 +45,22 @@ class Stopwatch:
 
 
 class CoreWatch:
-    """Tells whether other programs disturbed a job that runs, with this process, on the first CPU of a core."""
+    """Tells whether other programs disturbed this process's only job, which runs with it on the first CPU of a core."""
 
     def __init__(self, cpus: Sequence[int]) -> None:
         self._cpus = cpus
         self._started = time.monotonic()
         self._idle_at_start = _idle_seconds(cpus)
-        self._ran_at_start = _own_cpu_seconds()
+        self._own_at_start = time.process_time()
 
     def was_disturbed(self, waited: float) -> bool:
         """Ask once the job's processes have been reaped. `waited` is how long they waited for the CPU."""
         wall = time.monotonic() - self._started
-        ran = _own_cpu_seconds() - self._ran_at_start
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        job_ran = usage.ru_utime + usage.ru_stime
+        # Waiting during the set-up costs no score, and for a job that mostly sleeps that is nearly all of it.
+        waited *= 1 - _SET_UP_SECONDS / max(job_ran, _SET_UP_SECONDS)
+        ran = job_ran + time.process_time() - self._own_at_start
         idle = [now - before for now, before in zip(_idle_seconds(self._cpus), self._idle_at_start, strict=True)]
         return is_disturbed(wall, ran, waited, idle)
 
@@ -66,11 +71,6 @@ def is_disturbed(wall: float, ran: float, waited: float, idle: Sequence[float]) 
     to_its_cpu = min(waited, max(wall - idle[0] - ran, 0))
     to_siblings = _SIBLING_SLOWDOWN * sum(wall - each for each in idle[1:]) * ran / wall
     return to_its_cpu + to_siblings > max(_TOLERATED_SHARE * wall, _TOLERATED_SECONDS)
-
-
-def _own_cpu_seconds() -> float:
-    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
 def _idle_seconds(cpus: Sequence[int]) -> list[float]:
