@@ -7,6 +7,7 @@ import time
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from tests.stand_in import StandIn, mutate
 
@@ -80,9 +81,9 @@ def write_task(folder: Path, program: str, timed: bool) -> Path:
 
 def candidate_seconds(program: str) -> float:
     """How long one of the workload's programs is meant to take."""
-    names: dict = {}
+    names: dict[str, Any] = {}
     exec(program, names)
-    return names["seconds"]()
+    return float(names["seconds"]())
 
 
 def reply_seconds(median: float, seed: int) -> float:
@@ -95,7 +96,7 @@ def model_server(workload: Workload) -> StandIn:
     slots = threading.Semaphore(workload.model_slots)
     unseeded = count(1)  # OpenEvolve sends no seed
 
-    def answer(body: dict) -> dict:
+    def answer(body: dict[str, Any]) -> Any:
         seed = body.get("seed") or next(unseeded)
         with slots:
             time.sleep(reply_seconds(workload.reply_seconds, seed))

@@ -14,6 +14,7 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 from benchmarks import measure
 from benchmarks.mixed_suite import Workload, candidate_seconds, model_server, reply_seconds, write_task
@@ -80,7 +81,7 @@ def run():
 _NEIGHBOURS = {"loops": _NEIGHBOUR.format(numbers=1), "sums over 160 MB": _NEIGHBOUR.format(numbers=20_000_000)}
 
 
-def lower_bounds(events: list[dict], workload: Workload, workers: int) -> dict[str, float]:
+def lower_bounds(events: list[dict[str, Any]], workload: Workload, workers: int) -> dict[str, float]:
     """The seconds that each resource needs for the work, and those of the longest chain. None counts any overhead."""
     attempts: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))  # by task and iteration
     outside: dict[str, list[tuple[bool, float]]] = defaultdict(list)  # measurements of the start, and of the result
@@ -152,8 +153,9 @@ async def _score_beside(task: Task, neighbour: str | None, sandbox: Sandbox, tim
             await sandbox.call({"program.py": program}, "run", 600)
 
     async with asyncio.TaskGroup() as others:
-        for _ in range(sandbox.workers - 1 if neighbour else 0):
-            others.create_task(keep_busy(neighbour))
+        if neighbour:
+            for _ in range(sandbox.workers - 1):
+                others.create_task(keep_busy(neighbour))
         await asyncio.sleep(0.1)
         for _ in range(times):
             scores.append((await task.evaluate(task.program, sandbox)).score)
@@ -174,7 +176,7 @@ async def timed_scores(rounds: int, times: int) -> None:
             async with Sandbox(Limits(workers=workers)) as sandbox:
                 for name, source in sources.items():
                     (task,) = resolve([source], TaskSources(start="short"))
-                    scores = defaultdict(list)
+                    scores: dict[str | None, list[float]] = defaultdict(list)
                     for _ in range(rounds):  # in turn, so that a drift of the machine touches all alike
                         for neighbour in (None, *_NEIGHBOURS.values()):
                             scores[neighbour] += await _score_beside(task, neighbour, sandbox, times)
@@ -191,7 +193,8 @@ def main() -> None:
     options = parser.parse_args()
     runs = _RUNS
     if options.tiny:
-        tiny = {"untimed_tasks": 1, "timed_tasks": 1, "iterations": 2, "reply_seconds": 0.1, "timed_seconds": 0.02}
+        tiny: dict[str, Any] = {"untimed_tasks": 1, "timed_tasks": 1, "iterations": 2}
+        tiny |= {"reply_seconds": 0.1, "timed_seconds": 0.02}
         runs = {name: replace(workload, **tiny) for name, workload in runs.items()}
     print(measure.machine(), "\n")
     if options.part == "bound":
