@@ -55,7 +55,7 @@ def recorded_settings(manifest: Mapping[str, Any]) -> dict[str, Any]:
 
 def predates_start(manifest: Mapping[str, Any]) -> bool:
     """Whether this is a search from before the `start` setting, when every task had what is now the short start."""
-    return bool(manifest["config"].get("search")) and "start" not in manifest["config"]
+    return manifest["config"].get("search") is not None and "start" not in manifest["config"]
 
 
 def _with_later_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
