@@ -117,6 +117,11 @@ def digest(*values: object) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(values, sort_keys=True).encode())
 
 
+def sampling_seed(*values: object) -> int:
+    """A seed that these values alone decide, and that any server takes."""
+    return int(digest(*values), 16) % 2**31
+
+
 def digest_text(text: str) -> int:
     """A quick hash, to look a program up by without keeping it."""
     return xxhash.xxh3_128_intdigest(text.encode(errors="surrogatepass"))

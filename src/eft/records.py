@@ -37,6 +37,10 @@ class Reply:
         """Whether the model never got to answer the prompt."""
         return self.finish_reason in (REFUSED, "prompt_too_long")
 
+    def was_cut_by_the_context(self, max_new_tokens: int) -> bool:
+        """Whether it was cut off before it had as many tokens as a reply may have."""
+        return self.finish_reason == "length" and 0 < (self.completion_tokens or 0) < max_new_tokens
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -132,9 +136,7 @@ class Transition:
         delta = self.delta
         if delta is None:
             return "unscored"
-        if abs(delta) <= min_improvement:
-            return "nc"
-        return "imp" if delta > 0 else "reg"
+        return label_of_change(delta, min_improvement)
 
     @property
     def outcome(self) -> str:
@@ -143,6 +145,12 @@ class Transition:
 
 
 _TRANSITION = TypeAdapter(Transition)
+
+
+def label_of_change(change: float, min_improvement: float) -> Label:
+    if abs(change) <= min_improvement:
+        return "nc"
+    return "imp" if change > 0 else "reg"
 
 
 def objectives(metrics: Metrics) -> list[str]:

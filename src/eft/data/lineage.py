@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from eft.data.entries import Entry
-from eft.records import Label
+from eft.records import label_of_change
 
 
 class Ancestry:
@@ -57,7 +57,7 @@ def credit_repairs(run: Ancestry, min_improvement: float) -> None:
                 change = repair.child_score - ancestor.parent_score
                 is_undoing = repair.child_program is not None and repair.child_program == ancestor.parent_program
                 repair.parent_score = ancestor.parent_score
-                repair.label = "nc" if is_undoing else _label(change, min_improvement)
+                repair.label = "nc" if is_undoing else label_of_change(change, min_improvement)
                 if repair.outcome == "imp":
                     repair.outcome = repair.label
                 if repair.label == "imp":
@@ -66,9 +66,3 @@ def credit_repairs(run: Ancestry, min_improvement: float) -> None:
     for entry in run.entries:
         if entry.key in fruitful:
             entry.can_be_negative = False
-
-
-def _label(change: float, min_improvement: float) -> Label:
-    if abs(change) <= min_improvement:
-        return "nc"
-    return "imp" if change > 0 else "reg"

@@ -26,7 +26,8 @@ from eft.models.weights import model_folder
 from eft.training import speedups
 from eft.training.forecast import duration, forward_flops, why_it_cannot_fit
 from eft.training.micro_steps import MicroSteps
-from eft.training.plan import TrainingPlan, available_and_capacity, choose_placement
+from eft.training.plan import TrainingPlan
+from eft.training.resources import available_and_capacity, choose_placement
 from eft.training.samples import Samples
 from eft.training.trainer import StepTrainer
 

@@ -2,20 +2,18 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
-from eft.identity import digest
+from eft.identity import sampling_seed
 from eft.llm.mutator import Mutator
-from eft.llm.token_cap import Capped, prompt_bound
+from eft.llm.token_cap import Capped
 from eft.probe.settings import ProbeConfig
-from eft.prompts import normalise
 from eft.records import Transition
 from eft.sandbox import position
 from eft.sandbox.client import Sandbox
 from eft.search.fixed_prompts import FixedPrompt
 from eft.search.journal import Journal, read_transitions
-from eft.search.loop import nothing_answered
+from eft.search.loop import ask_and_save, nothing_answered
 from eft.search.reply_scorer import ReplyScorer
 from eft.terminal import progress, warn
 
@@ -38,11 +36,8 @@ async def ask_all(prompts: Sequence[FixedPrompt], config: ProbeConfig, mutator: 
         position.enter("probe", sample)  # under one name, a model in this process batches all prompts by length
         reply = journal.take_reply(sample)
         if reply is None:
-            request = prompt.proposal.request(seed=int(digest(prompt.id, sample), 16) % 2**31)
-            reply = normalise(await capped.reply(request))
-            if mutator.sampling:
-                reply = replace(reply, context=mutator.sampling.context)
-            journal.save_reply(sample, reply, prompt_bound(request))
+            request = prompt.proposal.request(sampling_seed(prompt.id, sample))
+            reply = await ask_and_save(capped, request, journal, sample)
         return await scorer.transition(prompt, reply, sample)
 
     async def ask(prompt: FixedPrompt, journal: Journal) -> None:

@@ -83,7 +83,6 @@ def reply_outcomes(replies: Iterable[tuple[Transition, float]], max_new_tokens: 
         duplicate = child is not None and any(same_program(program, child) for program in known)
         if child is not None and not duplicate:
             children.append(child)
-        cut_early = reply.finish_reason == "length" and 0 < (reply.completion_tokens or 0) < max_new_tokens
         outcomes.append(
             ReplyOutcome(
                 outcome=transition.outcome,
@@ -94,7 +93,7 @@ def reply_outcomes(replies: Iterable[tuple[Transition, float]], max_new_tokens: 
                 failure=failure_reason(transition),
                 prompt_tokens=reply.prompt_tokens,
                 completion_tokens=reply.completion_tokens,
-                felt_the_context=reply.refused or cut_early,
+                felt_the_context=reply.refused or reply.was_cut_by_the_context(max_new_tokens),
             )
         )
     return outcomes

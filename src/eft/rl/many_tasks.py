@@ -9,7 +9,7 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from eft.identity import digest, flatten
+from eft.identity import flatten, sampling_seed
 from eft.models import hardware
 from eft.models.checkpoints import Provenance
 from eft.models.thinking import resolve_thinking, template_of
@@ -49,7 +49,7 @@ class PastPrompts:
         return questions
 
     def _seed(self, number: int) -> int:
-        return int(digest(self._plan.config.seed, number), 16) % 2**31
+        return sampling_seed(self._plan.config.seed, number)
 
     def assess(self, groups: Sequence[Sequence[Transition]], replayed: bool = False) -> Assessment:
         """A prompt that fills the model's context got no replies, so it is counted and otherwise left out."""

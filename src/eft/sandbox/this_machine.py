@@ -41,7 +41,6 @@ class ThisMachine:
         cpus = os.sched_getaffinity(0)
         self.workers = limits.workers or len(cpus)
         self._scheduler = Scheduler(physical_cores(cpus), self.workers, SharedCpus(cpus))
-        self.timed_at_once = self._scheduler.timed_at_once
         self._next_start: dict[Core, float] = {}
         self._forkers: dict[ForkerSetup, _Forker] = {}
         self._forker(ForkerSetup())  # it starts while the caller does other things

@@ -11,7 +11,7 @@ from openevolve.prompt.sampler import PromptSampler
 
 from eft.config import SearchSettings
 from eft.conversation import Conversation, Style
-from eft.identity import digest
+from eft.identity import sampling_seed
 from eft.llm.mutator import Request
 from eft.prompts import BadReply, apply_reply
 from eft.records import REFUSED, Reply, Transition, Turn
@@ -120,7 +120,7 @@ class Attempts:
 
     def seed(self, iteration: int) -> int:
         """The seed for sampling the attempt's reply."""
-        return int(digest(self.run, iteration), 16) % 2**31
+        return sampling_seed(self.run, iteration)
 
     def child(self, proposal: Proposal, reply: Reply) -> tuple[str, str]:
         """The code that a reply gives, and a summary of the change. Raises `BadReply` if it gives none."""

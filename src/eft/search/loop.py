@@ -11,7 +11,7 @@ from itertools import count, takewhile
 
 from eft.config import SearchConfig
 from eft.errors import UserError
-from eft.llm.mutator import Mutator
+from eft.llm.mutator import Mutator, Request
 from eft.llm.token_cap import Capped, prompt_bound
 from eft.prompts import normalise
 from eft.records import Reply, Transition
@@ -142,11 +142,7 @@ class SearchLoop:
 
     async def _ask(self, proposal: Proposal, mutator: Mutator) -> Reply:
         request = proposal.request(self._attempts.seed(proposal.iteration))
-        reply = normalise(await mutator.reply(request))
-        if mutator.sampling:
-            reply = replace(reply, context=mutator.sampling.context)
-        self.journal.save_reply(proposal.iteration, reply, prompt_bound(request))
-        return reply
+        return await ask_and_save(mutator, request, self.journal, proposal.iteration)
 
     def commit(self, proposal: Proposal, transition: Transition) -> None:
         """File an attempt whose turn has come."""
@@ -158,6 +154,15 @@ class SearchLoop:
         self.tally.add(transition)
         if proposal.iteration == self.journal.replayed:
             self.tally.restart_clock()
+
+
+async def ask_and_save(mutator: Mutator, request: Request, journal: Journal, number: int) -> Reply:
+    """Get the reply for the attempt with this number, and save it at once so that it is never paid for twice."""
+    reply = normalise(await mutator.reply(request))
+    if mutator.sampling:
+        reply = replace(reply, context=mutator.sampling.context)
+    journal.save_reply(number, reply, prompt_bound(request))
+    return reply
 
 
 async def run_loops(

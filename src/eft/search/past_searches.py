@@ -9,7 +9,7 @@ from eft.config import SearchSettings, TaskSources
 from eft.errors import UserError
 from eft.migration import recorded_settings
 from eft.runs import read_json, read_manifest
-from eft.search.journal import TRANSITIONS
+from eft.search.journal import TRANSITIONS, search_folder
 from eft.search.results import ResultsFile
 from eft.tasks.held_out import RunRecogniser
 from eft.tasks.suites import built_in, expand, resolve
@@ -53,7 +53,7 @@ class PastSearches:
     def journals(self, task: str) -> list[tuple[Path, int]]:
         """The journal of each of the task's seeds, and its number of attempts."""
         results = [result for result in self.saved.results if result.task == task]
-        return [(self.folder / task / f"seed-{each.seed}" / TRANSITIONS, each.attempts) for each in results]
+        return [(search_folder(self.folder, task, each.seed) / TRANSITIONS, each.attempts) for each in results]
 
     def tasks(self, names: Sequence[str], places: Sequence[str], sources: TaskSources, gpu: bool) -> list[Task]:
         """Some of its tasks, in the version that it searched.

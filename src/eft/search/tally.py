@@ -79,7 +79,7 @@ class Tally:
         if reason := failure_reason(transition):
             self._failures[reason] += 1
         self.charged_tokens += tokens_to_charge(reply, prompt_bound(transition), self._max_new_tokens)
-        if reply.finish_reason == "length" and 0 < (reply.completion_tokens or 0) < self._max_new_tokens:
+        if reply.was_cut_by_the_context(self._max_new_tokens):
             self._out_of_context += 1
         self._outcomes[outcome] += 1
         self._prompt_tokens += reply.prompt_tokens or 0

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -24,23 +23,16 @@ from eft.models.loading import load_model
 from eft.models.memory import MemoryPlan, plan_memory
 from eft.models.placement import Placement, read_architecture
 from eft.models.weights import model_folder
-from eft.runs import began_in_format_1, open_run
+from eft.runs import open_run
 from eft.training import arguments, resume, speedups
 from eft.training.chat_data import ChatMix, mix_in_chats
 from eft.training.preflight import identify_training
+from eft.training.resources import available_and_capacity, choose_placement
 from eft.training.samples import NO_TASK, Samples, load_samples
-from eft.training.schedule import (
-    MICRO_BATCH_TOKENS,
-    deal,
-    endless_batches,
-    epoch_batches,
-    longest_first,
-    padded_size,
-    within_budget,
-)
+from eft.training.schedule import deal, padded_size
+from eft.training.step_order import order_steps
 
 MODEL = "model"
-_H200_AVAILABLE_GB = 126  # 90% of the card, for planning away from the GPUs
 
 
 @dataclass(frozen=True)
@@ -91,7 +83,7 @@ class TrainingPlan:
 
         placement, zero = choose_placement(config)
         memory = plan_memory(architecture, placement, *available_and_capacity(config))
-        steps = _steps(config, train)
+        steps = order_steps(config, train)
         return cls(
             stage,
             config,
@@ -245,57 +237,3 @@ class TrainingPlan:
                 f"{free / hardware.GB:.3g} GB are free; make room, choose another out=, lower "
                 "trainer.save_total_limit or raise trainer.save_steps"
             )
-
-
-def choose_placement(config: TrainingConfig) -> tuple[Placement, dict[str, Any] | None]:
-    """How the model is held, and DeepSpeed's config if it is sharded."""
-    zero = arguments.zero_config(config.zero)
-    offload = zero["zero_optimization"].get("offload_optimizer", {}).get("device", "none") != "none"
-    ranks = config.gpus if config.dry_run and config.gpus else hardware.world_size()
-    resumes_sharded = resume.zero_ranks(resume.latest(config.out)) is not None
-    sharded = ranks > 1 or offload or arguments.launched_with_zero() or resumes_sharded
-    for_gpus = config.dry_run and config.gpus is not None
-    choices = (config.trainer["bf16"], config.model.bf16, for_gpus or hardware.has_fast_bf16())
-    bf16 = next(choice for choice in choices if choice is not None)
-    device = "cuda" if for_gpus else hardware.device().type
-    placement = Placement(
-        device=device,
-        ranks=ranks,
-        bf16=bf16,
-        lora=config.lora if config.peft else None,
-        micro_batch_tokens=config.micro_batch_tokens or MICRO_BATCH_TOKENS[device],
-        sharded=sharded,
-        offload=offload,
-        autocast=bf16 and not sharded,
-        fused=device == "cuda" if config.compile is None else config.compile,
-    )
-    return placement, zero if sharded else None
-
-
-def available_and_capacity(config: TrainingConfig) -> tuple[float, float]:
-    planning_elsewhere = config.dry_run and config.gpus and hardware.device().type == "cpu"
-    if given := config.memory_gb or (planning_elsewhere and _H200_AVAILABLE_GB):
-        return given * hardware.GB, given * hardware.GB
-    return hardware.memory_per_rank()
-
-
-def _steps(config: TrainingConfig, train: Samples) -> list[list[int]]:
-    def length(row: int) -> int:
-        return train.length((row, row))
-
-    settings = config.trainer
-    seed = None if settings.get("train_sampling_strategy") == "sequential" else config.seed
-    groups = train.by_conversation()
-    per_epoch = len(list(epoch_batches(groups, config.batch_size, seed, epoch=0)))
-    batches = endless_batches(groups, config.batch_size, seed)
-    if settings["max_steps"] > 0:
-        steps = list(islice(batches, settings["max_steps"]))
-        if config.token_budget and not began_in_format_1(config.out):  # which ignored a budget beside max_steps
-            steps = within_budget(steps, train.computed_tokens, config.token_budget)
-    elif config.token_budget:
-        steps = within_budget(batches, train.computed_tokens, config.token_budget)
-    elif settings["num_train_epochs"] > 0:
-        steps = list(islice(batches, math.ceil(settings["num_train_epochs"] * per_epoch)))
-    else:
-        raise UserError("trainer.num_train_epochs or trainer.max_steps must be positive")
-    return steps if seed is None else longest_first(steps[:per_epoch], length) + steps[per_epoch:]
