@@ -37,6 +37,12 @@ def test_where_trains_as_if_only_those_rows_had_been_prepared(tmp_path):
         run("sft", *tiny(tmp_path / "all/data", tmp_path / "none", "where=gain > 1"))
 
 
+def test_the_seeds_of_the_data_and_of_training_are_both_recorded(small_data, tmp_path):
+    run("sft", *tiny(small_data, tmp_path, "seed=7", steps=1))
+    choices = stage_of(tmp_path)["choices"]
+    assert (choices["seed"], choices["training_seed"]) == (0, 7)
+
+
 def chats(count):
     return [
         {

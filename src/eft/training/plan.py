@@ -187,7 +187,8 @@ class TrainingPlan:
     def _choices(self) -> dict[str, Any]:
         """What decided which samples were trained on, in `eft prepare` and here."""
         config = self.config
-        choices = {**self.data.choices, **config.model_dump(include={"where", "num_tasks", "token_budget", "seed"})}
+        choices = self.data.choices | config.model_dump(include={"where", "num_tasks", "token_budget"})
+        choices["training_seed"] = config.seed  # the data has a `seed` of its own
         if config.chat_data:
             choices |= {"chat_data": config.chat_data.name, "chat_share": config.chat_share}
         return choices
