@@ -11,16 +11,21 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.utils import is_flash_attn_4_available
 
+from eft.models import internals
+from eft.models.cpu_attention import blocked_attention
 from eft.models.kernels import HOPPER, loads
 
 CUDNN = "cudnn"
+BLOCKED = "blocked"
 _LENGTH_STEP = 1024  # tokens; cuDNN builds a graph for each length that it meets
 
 
 def best_attention(bf16: bool) -> str:
     """transformers' name for the fastest attention that runs here. PyTorch's `sdpa` has FlashAttention 2 built in."""
-    if not (bf16 and torch.cuda.is_available()):
+    if not bf16:
         return "sdpa"
+    if not torch.cuda.is_available():
+        return BLOCKED if internals.cpu_has_bf16() else "sdpa"
     generation = torch.cuda.get_device_capability()[0]
     is_usable = {
         # flash-attn 2 has a module of that name too, so transformers is asked which package it came from.
@@ -50,5 +55,17 @@ def _cudnn_attention(
     return attended[:, :length], None
 
 
+def _cpu_attention(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """Our blocked products, apart from the steps of generation and attention with dropout, which take PyTorch's."""
+    if query.shape[2] == 1 or options.get("dropout"):
+        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)  # type: ignore[no-any-return]
+    scale = options.get("scaling") or query.shape[-1] ** -0.5
+    return blocked_attention(query, key, value, attention_mask, scale).transpose(1, 2).contiguous(), None
+
+
+AttentionInterface.register(BLOCKED, _cpu_attention)
+AttentionMaskInterface.register(BLOCKED, sdpa_mask)
 AttentionInterface.register(CUDNN, _cudnn_attention)
 AttentionMaskInterface.register(CUDNN, sdpa_mask)

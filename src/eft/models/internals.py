@@ -69,3 +69,8 @@ def lora_factors(layer: Any) -> tuple[Any, Any, float]:
 def attention_and_weight(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> Any:
     """On a CPU, attention to all the keys, and the logarithm of its softmax's denominator."""
     return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(queries, keys, values)
+
+
+def softmax_gradient(of_output: torch.Tensor, output: torch.Tensor) -> torch.Tensor:
+    """The gradient of a softmax's input, along the last dimension, in one pass that sums in fp32."""
+    return torch._softmax_backward_data(of_output, output, -1, output.dtype)
