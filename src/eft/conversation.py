@@ -3,13 +3,14 @@
 A search writes it, `eft prepare` rebuilds it from ordinary logs, and the scripted mutators read it.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from eft.prompts import DIVIDER, FENCE, REPLACE, SEARCH, BadReply, apply_reply, current_program
 from eft.records import Transition, Turn, score
 
-VERSION = 1  # of the wording, which is among an evaluation's terms
+VERSION = 2  # of the wording, which is among an evaluation's terms
 _VERDICTS = {"imp": "Better.", "reg": "Worse.", "nc": "No change.", "invalid": "Failed.", "unscored": "Not scored."}
 _KEPT = "Kept."
 _UNDONE = "Undone."
@@ -21,6 +22,9 @@ _CLOSE_RESULT = "\n</tool_response>"
 _FEEDBACK_CHARACTERS = 4000  # of each item; the end is kept, where a traceback names its error
 _SHORT_FEEDBACK_CHARACTERS = 80
 _ANSWER_CHARACTERS = 2000  # that stay in the history, of an answer that gave no program
+_EDITED_LINES = 4  # that a short result repeats; longer ones than the feedback are left out
+NUMBER = re.compile(r"(?<![\w.])(\d+\.\d+|\d+)(?![\w.])")
+REMARK_WORDS = frozenset({"larger", "smaller", "won", "tie"})
 
 
 @dataclass(frozen=True)
@@ -32,12 +36,24 @@ class Style:
 
 
 @dataclass(frozen=True)
+class EditedLine:
+    """A line that an earlier turn tried to change, as it stands now."""
+
+    text: str
+    remark: str  # if that turn changed one number in it: which of the two values did better
+
+    def __str__(self) -> str:
+        return f"{self.text} # {self.remark}" if self.remark else self.text
+
+
+@dataclass(frozen=True)
 class Conversation:
     """The prompt of a conversation's next turn, apart from the system message."""
 
     style: Style
     user: str
     history: tuple[Turn, ...] = ()
+    edited: tuple[EditedLine, ...] = ()  # in the short style, since a tiny model loses track of them; the latest last
 
     @classmethod
     def open(
@@ -59,10 +75,43 @@ class Conversation:
         lines = [f"{_VERDICTS[outcome]} {_KEPT if kept else _UNDONE}"]
         if not self.style.short and outcome != "invalid":
             lines += _fitness(score(transition.child_metrics))
-        result = "\n".join(lines + _feedback(feedback | dict(notes or {}), self.style))
+        edited = self.edited_after(transition, kept)
+        result = "\n".join([*lines, *_feedback(feedback | dict(notes or {}), self.style), *map(str, edited)])
         if not self.style.short:
             result = _OPEN_RESULT + result + _CLOSE_RESULT
-        return replace(self, user=result, history=(*self.history, Turn(self.user, answer)))
+        return replace(self, user=result, history=(*self.history, Turn(self.user, answer)), edited=edited)
+
+    def edited_after(self, transition: Transition, kept: bool) -> tuple[EditedLine, ...]:
+        """The lines that the next turn repeats. An answer adds one if it changed just that line."""
+        if not self.style.short or transition.parent_code is None or transition.child_code is None:
+            return self.edited
+        before = transition.parent_code.split("\n")
+        after = transition.child_code.split("\n")
+        program = after if kept else before
+        edited = [line for line in self.edited if line.text in program]
+        changed = [(old, new) for old, new in zip(before, after, strict=False) if old != new]
+        if len(before) == len(after) and len(changed) == 1:
+            old, new = changed[0]
+            text = new if kept else old
+            edited = [line for line in edited if line.text != text]
+            if len(text) <= _SHORT_FEEDBACK_CHARACTERS:
+                edited.append(EditedLine(text, _remark(old, new, transition.outcome)))
+        return tuple(edited[-_EDITED_LINES:])
+
+
+def _remark(old: str, new: str, outcome: str) -> str:
+    """Whether the larger or the smaller value did better, if the two lines differ in one number alone."""
+    old_parts = NUMBER.split(old)  # text and numbers in turn
+    new_parts = NUMBER.split(new)
+    if old_parts[::2] != new_parts[::2] or outcome == "unscored":
+        return ""
+    values = zip(map(float, old_parts[1::2]), map(float, new_parts[1::2]), strict=True)
+    grew = [after > before for before, after in values if after != before]
+    if len(grew) != 1:
+        return ""
+    if outcome == "nc":
+        return "tie"
+    return "larger won" if grew[0] == (outcome == "imp") else "smaller won"
 
 
 def _instruction(style: Style) -> str:

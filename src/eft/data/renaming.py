@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from eft.conversation import REMARK_WORDS
 from eft.data.entries import Entry
 from eft.data.spill import Spilled, open_spill
 from eft.data.variables import RESERVED, WORD, variables
@@ -25,6 +26,7 @@ _KEYWORD_ARGUMENT = re.compile(r"[(,]\s*(\w+)=(?!=)")
 _IMPORT = re.compile(r"^[ \t]*(?:from [\w.]+ )?import [\w., ]+$", re.MULTILINE)
 _CONSONANTS = "bdfgklmnprstvz"
 _VOWELS = "aeiou"
+_ENDINGS = ("s", "ing", "er", "ed", "y", "ness", "age", "al")
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Renaming:
         """`texts` are all that will be renamed. The words of the `statement` and the `metrics` stay."""
         programs = set(programs)
         everything = "\n".join({*programs, *texts})
-        fixed = {*WORD.findall(statement), *metrics, *_KEYWORD_ARGUMENT.findall(everything)}
+        fixed = {*WORD.findall(statement), *metrics, *REMARK_WORDS, *_KEYWORD_ARGUMENT.findall(everything)}
         fixed.update(WORD.findall(" ".join(_IMPORT.findall(everything))))
         taken = {*WORD.findall(everything), *fixed, *RESERVED}
         names = {}
@@ -78,10 +80,14 @@ class Renaming:
 
 
 def _new_name(stream: random.Random) -> str:
-    """A common word, two of them, or a made-up one: one to three tokens, like the names in real programs."""
+    """A word, alone or with an ending or another word, or a made-up one: a few tokens, like real programs' names.
+
+    With too few kinds, a small model learns the list of words and writes `grade` where the program has `grading`.
+    """
     first, second = stream.sample(_words(), 2)
     made_up = "".join(stream.choice(letters) for letters in (_CONSONANTS, _VOWELS, _CONSONANTS, _VOWELS, _CONSONANTS))
-    return stream.choices([first, f"{first}_{second}", first + second, made_up], [3, 3, 1, 2])[0]
+    inflected = first.removesuffix("e") + stream.choice(_ENDINGS)
+    return stream.choices([first, inflected, f"{first}_{second}", first + second, made_up], [5, 2, 2, 1, 1])[0]
 
 
 @cache

@@ -5,13 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eft.conversation import PastEdit, replay
+from eft.conversation import NUMBER, PastEdit, replay
 from eft.llm.mutator import Request
 from eft.prompts import DIVIDER, FENCE, REPLACE, SEARCH
 from eft.records import Reply
 
-_NUMBER = r"(?<![\w.])(\d+\.\d+|\d+)(?![\w.])"
-_ASSIGNMENT = re.compile(rf"^[ \t]*\w+ = -?{_NUMBER};?$", re.MULTILINE)
+_ASSIGNMENT = re.compile(rf"^[ \t]*\w+ = -?{NUMBER.pattern};?$", re.MULTILINE)
 _SPREAD = 0.35  # of the logarithm of the factor
 
 
@@ -74,7 +73,7 @@ def scripted_mutator(scripted: bool | str) -> ScriptedMutator:
 
 def _numbers(program: str) -> list[re.Match[str]]:
     """The numbers that are assigned to a name, or else all of them."""
-    return list(_ASSIGNMENT.finditer(program)) or list(re.finditer(_NUMBER, program))
+    return list(_ASSIGNMENT.finditer(program)) or list(NUMBER.finditer(program))
 
 
 def _move_of(edit: PastEdit) -> Move | None:

@@ -74,9 +74,10 @@ class Population:
         assert proposal.conversation is not None
         earlier = self._threads.pop(proposal.iteration, None)
         better = child if transition.outcome == "imp" else None
+        edited = earlier.prompt.edited_after(earlier.last, earlier.kept) if earlier else ()
         self._threads[proposal.iteration + self._settings.in_flight] = Thread(
             id=proposal.conversation,
-            prompt=Conversation(self._attempts.style(proposal.rewrite), proposal.user, proposal.history),
+            prompt=Conversation(self._attempts.style(proposal.rewrite), proposal.user, proposal.history, edited),
             last=transition,
             kept=better is not None,
             program=better or proposal.parent,
