@@ -5,6 +5,7 @@ defaults:
 out: outputs/pipeline      # each step writes to a folder of its own name in here
 dry_run: false             # print the commands and what they cost
 accelerate: null           # a config file for Accelerate's launcher; by default training uses every GPU
+cpu_lanes: 1               # without a GPU, this many steps run at once; each waits for those that it names through $out
 
 # An experiment sets `about`, `steps` and `values`. In a step, $out and each $name of `values` are filled in.
 values: {}
@@ -17,6 +18,8 @@ extra:                     # more overrides for every step of a stage, such as e
   prepare: ""
   sft: ""
   kto: ""
+  rl: ""
   ttrl: ""
   eval: ""
+  probe: ""
   policy: ""

@@ -8,10 +8,12 @@ from string import Template
 from pydantic import PositiveInt
 
 from eft.cli import STAGES, run_stage
+from eft.cli.lanes import run_in_lanes
 from eft.cli.steps import Step, check_all, check_here, refuse_problems, run_in_order, show_plan
 from eft.config import Settings, UserPath
 from eft.errors import UserError
 from eft.identity import Identity
+from eft.machine import gpu_count, usable_cores
 from eft.runs import Upcoming, open_run
 from eft.terminal import say
 
@@ -24,6 +26,7 @@ class Config(Settings):
     values: dict[str, str | list[str] | None]
     extra: dict[str, str]
     accelerate: UserPath | None
+    cpu_lanes: PositiveInt
     dry_run: bool
     out: UserPath
 
@@ -41,7 +44,12 @@ def main(config: Config) -> None:
         checked = check_all(steps)
         refuse_problems(checked)
         run.start()
-        run_in_order(checked, config.accelerate, config.about)
+        lanes = min(config.cpu_lanes, usable_cores())
+        if lanes > 1 and not gpu_count():
+            run_in_lanes(checked, lanes, config.out, config.accelerate)
+            say(config.about)  # again, beside the result
+        else:
+            run_in_order(checked, config.accelerate, config.about)
         run.finish()
 
 

@@ -172,3 +172,9 @@ def _logging(bar: Progress, details: Callable[[], Details] | None) -> Iterator[N
         ended.set()
     if monotonic() - started > _FIRST_LINE_SECONDS:
         log(with_table=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} h"

@@ -12,7 +12,6 @@ import subprocess
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -55,16 +54,29 @@ class Step:
         script, config = load_stage(self.stage, self.arguments[1:])
         return bool(script["check"](config, upcoming))
 
-    def run(self, accelerate: Path | None = None) -> None:
+    def command(self, accelerate: Path | None) -> list[str]:
         """`accelerate` is a config file for its launcher. Without one, training uses every GPU there is."""
         launcher = []
         if self.stage in TRAINING_STAGES and (accelerate or gpu_count() > 1):
             launcher = ["-m", "accelerate.commands.launch", *(["--config_file", str(accelerate)] if accelerate else [])]
-        command = [*_PYTHON, *launcher, "-m", "eft", *self.arguments]
-        # A stage that outlived a killed pipeline would keep its folder locked. On SIGTERM, training saves first.
-        follow_us = partial(die_with_parent, signal.SIGTERM)
-        if subprocess.run(command, env=_TIME_TO_SAVE | os.environ, preexec_fn=follow_us).returncode:
-            raise UserError(f"`{self}` failed; once that is mended, the same command goes on from there")
+        return [*_PYTHON, *launcher, "-m", "eft", *self.arguments]
+
+    def run(self, accelerate: Path | None = None) -> None:
+        if subprocess.run(self.command(accelerate), env=environment(), preexec_fn=end_with_us).returncode:
+            raise self.failure()
+
+    def failure(self) -> UserError:
+        return UserError(f"`{self}` failed; once that is mended, the same command goes on from there")
+
+
+def environment() -> dict[str, str]:
+    """The variables of a step's process."""
+    return _TIME_TO_SAVE | os.environ
+
+
+def end_with_us() -> None:
+    """Call in a step's process, which would otherwise outlive a killed pipeline and keep its folder locked."""
+    die_with_parent(signal.SIGTERM)  # on which training saves first
 
 
 @dataclass(frozen=True)
@@ -100,16 +112,16 @@ def refuse_problems(checked: Sequence[Checked]) -> None:
 
 def run_in_order(checked: Sequence[Checked], accelerate: Path | None, caveat: str = "") -> None:
     for number, each in enumerate(checked, 1):
-        _announce(number, checked)
+        announce(number, checked)
         if caveat and number == len(checked):
             say(caveat)  # again, beside the result
         if not each.finished:
             each.step.run(accelerate)
             if each.step.stage == "prepare":
-                _check_on_the_new_data([later.step for later in checked[number:] if not later.finished])
+                check_on_the_new_data([later.step for later in checked[number:] if not later.finished])
 
 
-def _check_on_the_new_data(steps: Sequence[Step]) -> None:
+def check_on_the_new_data(steps: Sequence[Step]) -> None:
     """Too few samples or tasks for a late step show only now, and still before any training."""
     if readers := [step for step in steps if step.stage in _READ_PREPARED_DATA]:
         refuse_problems(check_all(readers, Upcoming(tuple(step.out for step in steps))))
@@ -128,7 +140,7 @@ def show_plan(checked: Sequence[Checked]) -> None:
     """Print each command, and its cost where the stage can tell. Then raise if a step would fail."""
     upcoming = Upcoming(tuple(each.step.out for each in checked if not each.finished))
     for number, each in enumerate(checked, 1):
-        _announce(number, checked)
+        announce(number, checked)
         step = each.step
         settings = dict(override.partition("=")[::2] for override in step.overrides)
         if each.problem:
@@ -164,7 +176,7 @@ def _dry_run(step: Step, overrides: Sequence[str]) -> bool:
     return subprocess.run([*_PYTHON, "-m", "eft", *arguments]).returncode == 0
 
 
-def _announce(number: int, checked: Sequence[Checked]) -> None:
+def announce(number: int, checked: Sequence[Checked]) -> None:
     each = checked[number - 1]
     say(f"\n[{number}/{len(checked)}] {each.step}" + (" (finished)" if each.finished else ""))
 

@@ -23,8 +23,9 @@ from eft.models.memory import plan_memory
 from eft.models.placement import read_architecture
 from eft.models.shapes import known_architectures
 from eft.models.weights import model_folder
+from eft.terminal import duration
 from eft.training import speedups
-from eft.training.forecast import duration, forward_flops, why_it_cannot_fit
+from eft.training.forecast import forward_flops, why_it_cannot_fit
 from eft.training.micro_steps import MicroSteps
 from eft.training.plan import TrainingPlan
 from eft.training.resources import available_and_capacity, choose_placement
@@ -147,4 +148,4 @@ def _speed(plan: TrainingPlan, step: dict[str, float]) -> Finding:
     if "mfu" in step:
         figures["mfu"] = step["mfu"]
         detail += f", MFU {step['mfu']:.0%}"
-    return Finding("speed", "ok", f"{detail}; at that rate, the paper's SFT takes {duration(hours)}", figures)
+    return Finding("speed", "ok", f"{detail}; at that rate, the paper's SFT takes {duration(3600 * hours)}", figures)

@@ -8,7 +8,7 @@ from statistics import fmean
 from eft.search.progress import SearchState
 from eft.search.results import AttemptCounts
 from eft.tasks.task import TaskDescription
-from eft.terminal import Details
+from eft.terminal import Details, duration
 
 _COLUMNS = ("task", "attempts", "start", "best", "Imp", "valid", "top failure", "per hour", "left")
 
@@ -136,9 +136,3 @@ def as_value(value: float | None) -> str:
 
 def _rate(per_hour: float) -> str:
     return f"{per_hour:,.0f}" if per_hour >= 10 else f"{per_hour:.2g}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:,.1f} h"

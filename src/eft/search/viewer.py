@@ -23,9 +23,9 @@ from eft.search.journal import (
 )
 from eft.search.progress import SearchState, read_outline, read_results, read_states
 from eft.search.results import SEARCHING_STAGES, ResultsFile, SearchResult
-from eft.search.status import as_value, describe, duration, task_statuses
+from eft.search.status import as_value, describe, task_statuses
 from eft.tasks.task import Evaluation
-from eft.terminal import say, show_table
+from eft.terminal import duration, say, show_table
 
 Part = Literal["prompt", "reply", "diff", "error", "program"]
 

@@ -10,7 +10,7 @@ from eft.models.attention import best_attention
 from eft.models.hardware import GB
 from eft.models.kernels import INSTALL_KERNELS, delta_rule_fault, has_delta_rule
 from eft.models.placement import head_size, layer_types
-from eft.terminal import say, show_table
+from eft.terminal import duration, say, show_table
 from eft.training.plan import TrainingPlan
 from eft.training.samples import Samples
 
@@ -104,10 +104,6 @@ def _time(plan: TrainingPlan) -> str:
     if peak := hardware.peak_flops() or (plan.config.gpus and hardware.peak_flops("H200")):
         gpu = "this GPU" if hardware.peak_flops() else "an H200"
         hours = flops / (_ASSUMED_MFU * peak * plan.placement.ranks) / 3600
-        return f"about {duration(hours)} (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
+        return f"about {duration(3600 * hours)} (an estimate, assuming {_ASSUMED_MFU:.0%} of the peak of {gpu})"
     hours = flops / (_ASSUMED_CPU_FLOPS * usable_cores()) / 3600
-    return f"about {duration(hours)} on the CPU (a rough estimate); set gpus=8 to plan for 8×H200"
-
-
-def duration(hours: float) -> str:
-    return f"{hours:,.1f} h" if hours >= 1 else f"{max(60 * hours, 1):.0f} min"
+    return f"about {duration(3600 * hours)} on the CPU (a rough estimate); set gpus=8 to plan for 8×H200"
