@@ -59,6 +59,30 @@ def test_a_server_gets_the_program_once_and_then_each_result(tmp_path, server):
     assert score(rows[-1], "child") == 3
 
 
+def test_a_short_result_repeats_the_edited_lines_and_says_which_value_won(tmp_path, server):
+    answers = [
+        edit("    up = 1.5", "    up = 3.0"),
+        edit("    down = 2.5", "    down = 4.0"),
+        "No.",
+        edit("    up = 3.0", "    up = 0.5"),
+        edit("    up = 3.0\n    down = 2.5", "    down = 2.5\n    up = 6.0"),
+        edit("    return up / down", "    return down / up"),
+        "No.",
+    ]
+    server.answer = lambda body: {"content": answers[len(body["messages"]) // 2 - 1]}
+    rows = converse(tmp_path, *server.overrides, "search.templates=short", iterations=7)
+    up = "    up = 3.0 # larger won"
+    down = "    down = 2.5 # smaller won"
+    assert [row["user"].split("\n") for row in rows[1:]] == [
+        ["Better. Kept.", up],
+        ["Worse. Undone.", up, down],
+        ["Failed. Undone.", "error: no SEARCH/REPLACE block in the reply", up, down],
+        ["Worse. Undone.", down, up],
+        ["Better. Kept.", down],
+        ["Worse. Undone.", down, "    return up / down"],
+    ]
+
+
 @pytest.mark.parametrize("mode", ["diff", "mixed"])
 def test_a_new_conversation_opens_on_the_best_program(tmp_path, mode):
     rows = converse(tmp_path, "scripted=true", "search.turns=4", f"search.mode={mode}")

@@ -1,12 +1,17 @@
+import json
 import os
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from accelerate.commands.launch import launch_command_parser
 
+from eft.cli.lanes import reads_from
+from eft.cli.steps import Step
 from eft.errors import UserError
 from eft.identity import Identity
+from eft.machine import gpu_count, usable_cores
 from eft.runs import open_run
 from tests.helpers import CPU_ZERO3, ROOT, eft, free_port, read, run
 
@@ -32,6 +37,46 @@ def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, 
     launched.clear()
     run("pipeline", *command)
     assert {arguments[0] for arguments in launched} <= {"report", "sweep"}
+
+
+@pytest.mark.parametrize(
+    ("override", "waits"),
+    [
+        ("sources=my run/logs/a", True),
+        ("sources=my run/logs", True),
+        ("model.path=my run/logs/a/model", True),
+        ("runs=[my run/base,[my run/logs/*]]", True),
+        ("sources=[{path:my run/logs/a,task:t}]", True),
+        ("sources=my run/logs/ab", False),
+        ("runs=[my run/base,my run/tuned-*]", False),
+        ("sources=logs/a", False),
+    ],
+)
+def test_a_step_waits_for_those_whose_folders_it_names(override, waits):
+    out = Path("my run")
+    assert reads_from(Step("any", (override,), out / "later"), Step("any", (), out / "logs/a"), out) == waits
+
+
+@pytest.mark.skipif(usable_cores() < 2 or gpu_count() > 0, reason="lanes need two cores and no GPU")
+def test_steps_in_lanes_overlap_and_a_failure_loses_no_other(tmp_path, monkeypatch, capfd):
+    steps = {
+        "logs": "collect tasks=[tammes_14,tammes_25] search=short iterations=8",
+        "data": "prepare sources=$out/logs hold_out=$aside",
+        "other": "collect tasks=step_sizes_4 search=short iterations=2",
+    }
+    preset = tmp_path / "conf/experiment/mine.yaml"
+    preset.parent.mkdir(parents=True)
+    preset.write_text("# @package _global_\n" + json.dumps({"about": "Mine.", "cpu_lanes": 2, "steps": steps}))
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=r"`eft prepare .* failed"):
+        run("pipeline", "experiment=mine", "+values.aside=misspelt", "out=out")
+    printed = capfd.readouterr().out
+    order = ["[3/3] eft collect", "[1/3] ended after", "[2/3] eft prepare", "no task in the logs matches misspelt"]
+    assert sorted(order, key=printed.index) == order
+    assert read(tmp_path / "out/other/run.json")["finished"]
+    run("pipeline", "experiment=mine", "+values.aside=tammes_25", "out=out")
+    assert "eft collect" not in capfd.readouterr().out
+    assert read(tmp_path / "out/data/summary.json")["read"] == 16
 
 
 def test_a_dry_run_prints_the_plan_and_its_cost_and_writes_nothing(small_data, tmp_path, launched, capsys):

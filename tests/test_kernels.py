@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from transformers import AutoModelForCausalLM, LlamaConfig, Qwen3Config
 
 from eft.models import attention, kernels
 from eft.models.activations import measure_activations
+from eft.models.cpu_attention import blocked_attention
 from eft.models.fused_layers import fuse_layers
 from eft.models.fusion import recomputing_elementwise
 from eft.models.loading import recompute_first, score_replies_only
@@ -110,6 +112,37 @@ def test_fused_and_sharded_training_gives_the_weights_of_plain_training(small_da
     )
     assert_same_steps(steps_of(tmp_path / "fused"), steps_of(tmp_path / "plain"))
     assert_same_weights(tmp_path / "fused", tmp_path / "plain")
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(300, 300), (128, 128), (5, 5), (140, 200)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.bfloat16, 0.015)])
+def test_blocked_attention_gives_pytorchs_outputs_and_gradients(queries, keys, dtype, tolerance):
+    torch.manual_seed(0)
+    inputs = [torch.randn(2, heads, length, 16) for heads, length in [(6, queries), (2, keys), (2, keys)]]
+    direction = torch.randn(2, 6, queries, 16)
+    visible = torch.ones(2, 1, queries, keys, dtype=torch.bool).tril(keys - queries)
+    if queries != keys:
+        visible[0, ..., :7] = False  # padding on the left
+
+    def with_gradients(attend, dtype):
+        tensors = [each.to(dtype, copy=True).requires_grad_() for each in inputs]
+        output = attend(*tensors)
+        return [output, *torch.autograd.grad(output, tensors, direction.to(dtype))]
+
+    pytorchs = partial(torch.nn.functional.scaled_dot_product_attention, attn_mask=visible, scale=0.3, enable_gqa=True)
+    ours = partial(blocked_attention, visible=None if queries == keys else visible, scale=0.3)
+    for found, expected in zip(with_gradients(ours, dtype), with_gradients(pytorchs, torch.float32), strict=True):
+        assert (found - expected).norm() < tolerance * expected.norm()
+
+
+@pytest.mark.parametrize("name", ARCHITECTURES)
+def test_blocked_attention_changes_no_result_in_a_padded_batch(name):
+    model = random_model(ARCHITECTURES[name])
+    ids = torch.randint(50, (2, 37))
+    real = torch.arange(37) >= torch.tensor([[0], [9]])
+    expected = model(ids, attention_mask=real).logits
+    model.set_attn_implementation(attention.BLOCKED)
+    torch.testing.assert_close(model(ids, attention_mask=real).logits[real], expected[real], atol=1e-4, rtol=0)
 
 
 def test_padding_for_cudnn_changes_no_result(monkeypatch):

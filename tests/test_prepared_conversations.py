@@ -210,7 +210,12 @@ def test_a_family_tree_becomes_conversations_in_a_searchs_words(tmp_path):
     }
     last = texts(turns["task:child-2"][-1])
     assert last[1].startswith("Fitness: 1\n\n# Current Program\n```python\nx = 0\n```")
-    assert last[3::2] == ["Worse. Undone.", "Better. Undone.", "Failed. Undone.\nerror: crash", "Better. Kept."]
+    assert last[3::2] == [
+        "Worse. Undone.\nx = 0 # smaller won",
+        "Better. Undone.\nx = 0 # larger won",
+        "Failed. Undone.\nerror: crash\nx = 0 # smaller won",
+        "Better. Kept.\nx = 1 # larger won",
+    ]
 
 
 def test_real_lineages_are_rebuilt_and_renamed_into_turns_that_give_the_logged_programs(real_runs, tmp_path):
