@@ -15,4 +15,3 @@ seed: 0                  # draws the prompts
 checkpoints: null        # in place of a model, a finished training: probe each checkpoint on validation tasks, and choose
 out: outputs/probe
 # Prompts are word for word as the searches asked them. search= shows the same parents in another style.
-# Of the keys below, iterations, start, metric and direction are for searches: the tasks are as those had them.

@@ -4,9 +4,10 @@ defaults:
 
 task: null               # look at this task only
 
-# A search, running or finished.
+# A search or a probe, running or finished.
 run: null                # its folder. Alone it gives a row for each task, and with task= one for each attempt
-seed: null
+seed: null               # of a search
+prompt: null             # of a probe: its id, which task= lists
 attempt: null            # a number from 1 on, or best
 parts: [prompt, reply, diff, error]  # of the attempt; there is also program
 

@@ -14,7 +14,8 @@ from eft.data.card import write_card
 from eft.data.discovery import Source, discover
 from eft.data.filters import REASONS
 from eft.data.parallel import run_all
-from eft.data.prepared import DROPPED, SHARD_NUMBER, SUMMARY
+from eft.data.passages import passages_only_in
+from eft.data.prepared import DROPPED, HELD_OUT_PASSAGES, SHARD_NUMBER, SUMMARY
 from eft.data.rules import Rules
 from eft.data.scan import Scan, scan
 from eft.data.selection import Selection, select
@@ -82,6 +83,8 @@ def main(config: Config) -> None:
         if keep_earlier_shards(folder, config.out, shards):
             say("These samples of an earlier eft stay as they are. For the columns that where= needs, use a new out=.")
         write_dropped(folder / DROPPED, selection)
+        if selection.named_held_out:
+            write_json(folder / HELD_OUT_PASSAGES, held_out_passages(scans, selection, rules))
         write_json(folder / SUMMARY, summary)
         write_card(folder, summary, samples)
         run.manifest["inputs"] = {
@@ -153,6 +156,16 @@ def write_dropped(path: Path, selection: Selection) -> None:
     rows = sorted((e.task, e.run, e.id, e.label, e.dropped) for e in selection.entries if e.dropped)
     keys = ("task", "run", "id", "label", "reason")
     write_text(path, "".join(json.dumps(dict(zip(keys, row, strict=True))) + "\n" for row in rows))
+
+
+def held_out_passages(scans: list[Scan], selection: Selection, rules: Rules) -> list[str]:
+    """What training looks for in `chat_data`. A task's shortest prompt is mostly its statement and starting program."""
+
+    def prompts_of(tasks: set[str]) -> set[str]:
+        return {prompt for each in scans for task, prompt in each.shortest_prompts.items() if task in tasks}
+
+    trained_on = {entry.task for entry in selection.samples(rules) if entry.split == "train"}
+    return passages_only_in(prompts_of(set(selection.named_held_out)), prompts_of(trained_on))
 
 
 def show_funnel(summary: dict[str, Any], out: Path) -> None:

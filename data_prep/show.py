@@ -1,6 +1,7 @@
-"""Looks into a search, running or finished, or into a prepared folder: a sample, or the rows that were dropped."""
+"""Looks into a search or a probe, running or finished, or into a prepared folder: a sample, or the dropped rows."""
 
 from itertools import chain, islice
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, field_validator
@@ -11,6 +12,8 @@ from eft.config import Model, Settings, UserPath, one_or_many
 from eft.data.filters import REASONS
 from eft.data.prepared import Prepared
 from eft.errors import UserError
+from eft.probe import replies
+from eft.runs import read_manifest
 from eft.search.viewer import Part, show_attempt, show_attempts, show_run
 from eft.terminal import console, printable, say, show_table
 
@@ -24,6 +27,7 @@ class Config(Settings):
     dropped: str | bool
     run: UserPath | None
     seed: NonNegativeInt | None
+    prompt: str | None
     attempt: int | Literal["best"] | None
     parts: Annotated[list[Part], one_or_many, Field(min_length=1)]
 
@@ -36,7 +40,7 @@ class Config(Settings):
 
     def without_effect(self) -> dict[str, str]:
         if self.run is None:
-            return dict.fromkeys(("seed", "attempt", "parts"), "it needs run=")
+            return dict.fromkeys(("seed", "prompt", "attempt", "parts"), "it needs run=")
         keys = dict.fromkeys(
             ("data", "model", "stage", "index", "dropped"), "it is for prepared data, and not for run="
         )
@@ -44,16 +48,36 @@ class Config(Settings):
 
 
 def main(config: Config) -> None:
-    if config.run and config.attempt:
-        show_attempt(config.run, config.task, config.seed, config.attempt, config.parts)
-    elif config.run and (config.task or config.seed is not None):
-        show_attempts(config.run, config.task, config.seed)
+    if config.run and (read_manifest(config.run) or {}).get("stage") == "probe":
+        show_probe(config.run, config)
     elif config.run:
-        show_run(config.run)
+        show_search(config.run, config)
     elif config.dropped:
         show_dropped(Prepared.open(config.data), config)
     else:
         show_sample(Prepared.open(config.data), config)
+
+
+def show_search(out: Path, config: Config) -> None:
+    if config.prompt:
+        raise UserError(f"prompt= is for the output of `eft probe`, which {out} is not")
+    if config.attempt:
+        show_attempt(out, config.task, config.seed, config.attempt, config.parts)
+    elif config.task or config.seed is not None:
+        show_attempts(out, config.task, config.seed)
+    else:
+        show_run(out)
+
+
+def show_probe(out: Path, config: Config) -> None:
+    if config.seed is not None:
+        raise UserError(f"{out} is a probe, which has no seeds; set prompt= instead")
+    if config.attempt:
+        replies.show_reply(out, config.task, config.prompt, config.attempt, config.parts)
+    elif config.task or config.prompt:
+        replies.show_replies(out, config.task, config.prompt)
+    else:
+        replies.show_state(out)
 
 
 def show_dropped(data: Prepared, config: Config) -> None:

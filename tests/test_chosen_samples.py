@@ -81,6 +81,32 @@ def test_chats_are_their_share_of_the_samples_and_have_a_validation_loss(small_d
         run("sft", *tiny(small_data, tmp_path / "out", *mixed, steps=1, batch_size=100))
 
 
+def test_chats_that_quote_a_task_which_the_data_held_out_are_dropped(tmp_path, capsys):
+    template = "You are an expert programmer, and you answer with one small edit to the program."
+    secret = "Stack nineteen crates of unequal weight so that no crate carries more than twice its own."
+    statements = {"crates": secret, "tour": "Find a short tour.", "crates_again": secret}
+    for task, statement in statements.items():
+        rows = [entry(n, system=f"{template} {statement}") for n in range(4)]
+        write_lines(tmp_path / "logs" / task / "evolution_trace.jsonl", rows)
+    quoted = {"role": "user", "content": "Homework:\n> " + secret.upper().replace(" SO ", ",\n> SO ")}
+    answer = {"role": "assistant", "content": "Heaviest first."}
+    hello = {"role": "user", "content": "Hello."}
+    leaks = [[quoted, answer], [hello, answer | {"reasoning_content": secret}]]
+    harmless = [{"role": "system", "content": template}, hello, answer]
+    path = write_lines(tmp_path / "chats.jsonl", [*chats(10), *({"messages": each} for each in [*leaks, harmless])])
+
+    def plan(data):
+        run("sft", *tiny(tmp_path / data, tmp_path / "out", f"chat_data={path}", "dry_run=true"))
+        return " ".join(capsys.readouterr().out.split())
+
+    for data, hold_out, dropped in [("all", "[]", 0), ("some", "[crates]", 2)]:
+        run("prepare", f"sources={tmp_path / 'logs'}", f"hold_out={hold_out}", f"out={tmp_path / data}")
+        assert f"; {dropped} dropped for showing a held-out task" in plan(data)
+    (tmp_path / "some/held_out_passages.json").unlink()
+    with pytest.raises(UserError, match="`eft prepare` command again"):
+        plan("some")
+
+
 def test_chats_train_alike_however_their_file_was_saved(small_data, tmp_path):
     windows = "".join(json.dumps(each, ensure_ascii=False) + "\r\n\r\n" for each in chats(10))
     (tmp_path / "windows.jsonl").write_bytes(windows.encode("utf-8-sig"))

@@ -1,5 +1,8 @@
+import os
 import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -59,6 +62,36 @@ def test_help_lists_the_keys_without_importing_torch(stage):
     assert done.returncode == 0
     assert f"usage: eft {stage}" in done.stdout
     assert not any(line.endswith(" torch") for line in done.stderr.splitlines())
+
+
+@pytest.mark.parametrize(
+    ("stage", "refused", "taken"),
+    [
+        ("probe", "iterations start metric direction", "temperature request python"),
+        ("rl", "start metric direction request", "retries same_model python"),
+        ("ttrl", "request", "start retries same_model"),
+        ("doctor", "data where num_tasks wandb dry_run gpus max_steps num_train_epochs", "batch_size max_length"),
+    ],
+)
+def test_help_leaves_out_the_keys_that_a_stage_always_refuses(stage, refused, taken, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["eft", stage, "--help"])
+    cli.main()
+    listed = {line.partition(":")[0].strip() for line in capsys.readouterr().out.splitlines()}
+    assert listed.isdisjoint(refused.split())
+    assert listed.issuperset(taken.split())
+
+
+@pytest.mark.parametrize(
+    ("users", "spins"), [({}, 3000), ({"OMP_WAIT_POLICY": "passive"}, 0), ({"GOMP_SPINCOUNT": "7"}, 7)]
+)
+def test_torchs_threads_spin_only_briefly_unless_the_user_has_chosen(users, spins):
+    """The oracle is torch's own OpenMP library, which prints its settings as it is loaded."""
+    library = Path(find_spec("torch").origin).with_name("lib") / "libgomp.so.1"
+    program = f"import ctypes, runpy; runpy.run_path('train/sft.py'); ctypes.CDLL('{library}')"
+    variables = {name: value for name, value in os.environ.items() if "OMP_" not in name}
+    variables |= users | {"OMP_DISPLAY_ENV": "verbose"}
+    done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, env=variables, capture_output=True, text=True)
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr
 
 
 def test_a_mistake_found_after_importing_torch_is_one_line_too(small_data, tmp_path):

@@ -23,7 +23,7 @@ def test_without_a_gpu_it_says_so_and_still_tries_everything_else(tmp_path):
     for name in ("confinement", "disk", "delta net", "output head", "memory", "speed"):
         assert findings[name]["state"] == "ok"
     speed = findings["speed"]["figures"]
-    assert speed["hours"] * 3600 * speed["tokens_per_second"] == pytest.approx(61_802 * (8902 + 6865))
+    assert speed["hours"] * 3600 * speed["tokens_per_second"] == pytest.approx(30_445 * (8902 + 6865))
     assert report["packages"]["torch"].startswith(torch.__version__.partition("+")[0])
     assert str(tmp_path) not in json.dumps(report)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["doctor.json", "doctor.log"]

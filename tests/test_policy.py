@@ -311,6 +311,7 @@ def test_a_model_chooses_its_episodes_and_is_compared_on_those_of_the_parent(ser
     prompts = [request["messages"][1]["content"] for request in server.requests]
     journal = tmp_path / "Pendulum-v1/seed-0/transitions.jsonl"
     assert [each["episodes"] for each in result(tmp_path)["submissions"]] == [4, 2, 1, 5]
+    assert result(tmp_path)["failures"]["no edit"] == 1
     assert ["8 episodes are left" in prompts[0], "t=199 obs=[" in prompts[0], "ZeroDivision" in prompts[1]] == [
         True
     ] * 3

@@ -1,20 +1,26 @@
 """`eft probe`: which prompts it draws, what it makes of the replies, and its folder."""
 
+import asyncio
 import math
 import shutil
 from collections import Counter
+from dataclasses import replace
 from itertools import count
 
 import pytest
 
 import eft
 from eft.cli.steps import Step
-from eft.config import TaskSources
+from eft.config import Limits, TaskSources
 from eft.errors import UserError
 from eft.prompts import current_program
+from eft.records import Reply
 from eft.runs import NOTHING_UPCOMING, Upcoming
+from eft.sandbox.client import Sandbox
 from eft.search.fixed_prompts import DrawnPrompts
 from eft.search.past_searches import PastSearches, searched_tasks
+from eft.search.reply_scorer import ReplyScorer
+from eft.tasks.task import Evaluation
 from tests.helpers import edit, lines, own_task, read, run
 from tests.stand_in import is_trivial, mutate
 from tests.training_helpers import tiny
@@ -148,6 +154,51 @@ def test_a_parent_is_measured_again_where_its_score_has_moved(start_only, server
     server.answer = lambda body: {"content": edit("    x = 1.0", "    x = 0.75")}
     run("probe", f"parents={moved}", "samples=1", *server.overrides, f"out={tmp_path / 'P'}")
     assert eft.results(tmp_path / "P")[["outcome", "parent_score"]].values.tolist() == [["reg", 1.0]]
+
+
+@pytest.mark.parametrize(("timed", "outcome"), [(False, "imp"), (True, "nc")])
+def test_a_parent_that_fails_here_gives_no_gain_where_scores_are_noisy(start_only, timed, outcome, capsys):
+    (prompt,) = draw(start_only)
+
+    async def evaluate(code, sandbox):
+        return Evaluation.valid(2.0, 2.0) if "2.0" in code else Evaluation.invalid("timed out after 1 s")
+
+    async def score():
+        async with Sandbox(Limits()) as sandbox:
+            scorer = ReplyScorer(sandbox)
+            slower = replace(prompt, task=replace(prompt.task, timed=timed, evaluate=evaluate))
+            transition = await scorer.transition(slower, Reply(edit("    x = 1.0", "    x = 2.0")), 1)
+            scorer.warn_of_failed_parents()
+            return transition
+
+    assert asyncio.run(score()).outcome == outcome
+    assert "1 parent(s) that worked in their search fail here" in "".join(capsys.readouterr())
+
+
+def test_show_reads_a_probe(parents, tmp_path, capsys):
+    run("probe", f"parents={parents}", "scripted=true", "prompts=2", "samples=3", f"out={tmp_path}")
+    capsys.readouterr()
+
+    def show(*keys):
+        run("show", f"run={tmp_path}", *keys)
+        return capsys.readouterr().out
+
+    frame = eft.results(tmp_path).query("task == 'up'")
+    counts = [str((frame["outcome"] == name).sum()) for name in ("imp", "nc", "reg", "invalid")]
+    assert ["up", "2", "6", *counts] in [line.split()[:7] for line in show().splitlines()]
+    listed = [line.split()[:3] for line in show("task=up").splitlines()]
+    assert all([row.prompt, str(row.sample), row.outcome] in listed for row in frame.itertuples())
+
+    def child(prompt, sample):
+        return lines(tmp_path / "up" / prompt / "transitions.jsonl")[sample - 1]["child_code"]
+
+    prompt = frame["prompt"].iloc[0]
+    assert show(f"prompt={prompt}", "attempt=2", "parts=program").strip() == child(prompt, 2).strip()
+    best = frame.loc[(frame["child_score"] - frame["parent_score"]).idxmax()]
+    assert show("task=up", "attempt=best", "parts=program").strip() == child(best["prompt"], best["sample"]).strip()
+    for keys, error in [("task=up attempt=1", "set prompt="), ("attempt=1", "set task="), ("seed=0", "no seeds")]:
+        with pytest.raises(UserError, match=error):
+            show(*keys.split())
 
 
 def test_conversations_are_asked_whole_or_as_single_turns_on_the_same_parents(tmp_path):

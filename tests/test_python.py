@@ -37,6 +37,15 @@ def test_the_manuals_example_runs_inside_a_running_event_loop(tmp_path, monkeypa
     assert list(eft.results(names["tuned"])["step"]) == [1, 2]
 
 
+def test_prepared_samples_have_their_true_labels_and_the_columns_of_where(tmp_path):
+    broken = entry(2, child_metrics={"combined_score": 0.0, "error": "SyntaxError: invalid syntax"})
+    trace = write_lines(tmp_path / "task/evolution_trace.jsonl", [entry(0, 0.5), entry(1, -0.25), broken])
+    data = eft.run("prepare", sources=[trace], kto_negatives=["reg", "broken"], out=tmp_path / "data")
+    frame = eft.transitions(data).sort_values("iteration")
+    assert list(frame["label"]) == ["imp", "reg", "broken"]
+    assert list(frame["gain"][:2]) == [0.5, -0.25]
+
+
 def test_importing_it_loads_no_other_library():
     script = "import sys; known = set(sys.modules); import eft; print(*set(sys.modules) - known)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()

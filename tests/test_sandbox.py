@@ -246,6 +246,7 @@ def test_misbehaviour_is_an_error_with_a_reason():
         "os.fork(); os.fork(); data = b'x' * 2**28; time.sleep(20)": "used more than 0.75 GB",
         "import mmap; m = mmap.mmap(-1, 2**30); m[::4096] = bytes(2**18); time.sleep(20)": "used more than 0.75 GB",
         "open('big', 'wb').write(bytes(2**27))": "Confinement denied a file of more than 64 MB",
+        "[open(f'{n}', 'w').truncate(2**25) for n in range(25)]; time.sleep(20)": "wrote more than 0.75 GB",
         "return object()": "not object",
     }
     *outcomes, innocent = call(*reasons, "return 1", memory_gb=0.75, processes=8)

@@ -157,6 +157,33 @@ def test_the_task_and_the_user_each_grant_one_thing_and_no_more(tmp_path, monkey
     assert "PermissionError" in hidden_package.error
 
 
+def test_a_pool_of_the_default_size_keeps_to_the_limit_on_processes(tmp_path):
+    pool = "import multiprocessing; workers = len(multiprocessing.Pool()._pool); time.sleep(0.3)"
+    assert values(call(f"{pool}; return workers", processes=2)) == [1]
+    task = third_party_task(tmp_path, f"import time\n{pool}\nevaluate = lambda _: {{'combined_score': workers}}")
+    assert evaluate(task, limits=Limits(processes=3)).metrics == {"combined_score": 1}
+
+
+def test_dot_files_and_configs_with_keys_are_hidden_at_any_depth_of_a_third_party_folder(tmp_path):
+    names = ["lib/.env", "lib/deep/config_large.yaml", "lib/.git/config", "lib/deep/data", "lib/config.yaml"]
+    evaluator = f"""
+import os
+def can_read(name):
+    try:
+        return bool(open(name).read())
+    except PermissionError:
+        return False
+def evaluate(path):
+    return {{"combined_score": 1, "read": list(filter(can_read, {names})), "listed": "deep" in os.listdir("lib")}}
+"""
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("size: 3" if name == "lib/config.yaml" else "api_key: made-up")
+    task = third_party_task(tmp_path, evaluator)
+    assert evaluate(task).metrics == {"combined_score": 1, "read": names[3:], "listed": True}
+    assert evaluate(task, limits=Limits(readable=[tmp_path / names[1]])).metrics["read"] == [names[1], *names[3:]]
+
+
 def test_a_third_party_folder_gets_the_users_grants_and_no_value_is_recorded(tmp_path, monkeypatch):
     monkeypatch.setenv("LICENCE", "key-0123456789")
     (data := tmp_path / "data").write_text("3")

@@ -11,7 +11,7 @@ import pytest
 
 from eft.config import Limits
 from eft.sandbox import position, this_machine
-from eft.sandbox.affinity import Core, physical_cores
+from eft.sandbox.affinity import Core, physical_cores, share_of
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Outcome
 from eft.sandbox.scheduler import Need, Scheduler
@@ -181,6 +181,12 @@ def test_cores_are_read_from_the_kernel_and_slow_ones_are_not_for_timing(tmp_pat
             (tmp_path / f"cpu{cpu}" / name).write_text(f"{value}\n")
     assert physical_cores({0, 1, 3, 4}, tmp_path) == [Core((0, 1)), Core((3,)), Core((4,), full_speed=False)]
     assert physical_cores({0, 1}, tmp_path / "hidden") == [Core((0,)), Core((1,))]
+
+
+def test_ranks_get_whole_cores_of_their_own_if_there_are_enough():
+    cores = [Core((first, first + 5)) for first in range(5)]
+    assert [share_of(cores, rank, 2) for rank in range(2)] == [{0, 5, 1, 6}, {2, 7, 3, 8, 4, 9}]
+    assert share_of(cores[:1], 1, 2) == {0, 5}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import runpy
 import shutil
 import venv
@@ -346,10 +347,20 @@ def own_task(tmp_path):
     return example_task("Your own task", tmp_path)
 
 
-def test_values_of_either_sign_rank_in_the_tasks_direction_or_stop_the_search(own_task):
+@pytest.mark.parametrize("direction", ["maximize", "minimize"])
+def test_a_child_of_any_sign_ranks_in_the_tasks_direction_also_without_signed(own_task, direction):
+    (own_task / "verifier.py").write_text("def verify(answer, n):\n    return answer")
+    task = own_task / "task.yaml"
+    task.write_text(re.sub(r"direction: \w+", f"direction: {direction}", task.read_text()))
+    scores = [evaluate(own_task, f"run = lambda: {n}").score for n in (-5, 0, 1e-16, 5)]
+    assert scores == sorted(set(scores), reverse=direction == "minimize")
+
+
+def test_a_negative_start_needs_signed_and_then_all_scores_are_above_a_failures(own_task):
+    (own_task / "program.py.jinja").write_text("run = lambda: -1")
     (own_task / "verifier.py").write_text("def verify(answer, n):\n    return answer")
     with pytest.raises(UserError, match="value is -1; set `signed: true`"):
-        evaluate(own_task, "run = lambda: -1")
+        evaluate(own_task)
     with (own_task / "task.yaml").open("a") as file:
         file.write("signed: true")
     scores = [evaluate(own_task, f"run = lambda: {n}").metrics["combined_score"] for n in (None, 5, 0, -5)]

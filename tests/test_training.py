@@ -16,6 +16,7 @@ from eft.models.loading import load_model
 from eft.models.weights import tiny_folder
 from eft.training import reference
 from eft.training.kto import class_weights
+from eft.training.micro_steps import MicroSteps
 from eft.training.trainer import StepTrainer
 from tests.helpers import EFT, entry, lines, read, run, wait_for, write_lines
 from tests.training_helpers import (
@@ -119,6 +120,39 @@ def test_reference_values_are_cached_by_the_weights_and_not_by_their_path(small_
         run("kto", *tiny(small_data, tmp_path / name, f"model.path={model}", "seed=41", steps=1))
         assert len(computed) == times
         assert steps_of(tmp_path / name)[0]["loss"] == pytest.approx(0.5, abs=1e-6)
+
+
+def test_an_interrupted_reference_pass_goes_on_where_it_stopped(small_data, tmp_path, monkeypatch, start):
+    log_probs = MicroSteps.log_probs
+    scored = []
+
+    def interrupted_once(self, samples, pairs):
+        scored.append(list(pairs))
+        if len(scored) == 3:
+            raise KeyboardInterrupt
+        return log_probs(self, samples, pairs)
+
+    monkeypatch.setattr(MicroSteps, "log_probs", interrupted_once)
+    command = tiny(small_data, tmp_path, start, "seed=43", "trainer.learning_rate=0.0", steps=2)
+    with pytest.raises(KeyboardInterrupt):
+        run("kto", *command)
+    run("kto", *command)
+    assert scored[3] == scored[2] != scored[0]
+    assert [row["loss"] for row in steps_of(tmp_path)] == pytest.approx([0.5, 0.5], abs=1e-6)
+    assert not list(tmp_path.glob(".reference*"))
+
+
+def test_two_trainings_in_one_process_are_two_wandb_runs(small_data, tmp_path, monkeypatch):
+    import wandb
+
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    try:
+        for name in "ab":
+            run("sft", *tiny(small_data, tmp_path / name, "wandb=true", steps=1))
+    finally:
+        wandb.teardown()
+    assert len({log.name for log in tmp_path.glob("[ab]/wandb/offline-run-*/*.wandb")}) == 2
 
 
 def before_step(monkeypatch, step, action):

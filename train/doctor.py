@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from typing import ClassVar
 
 from eft.cli import run_stage
 from eft.config import TrainingConfig
@@ -29,8 +30,7 @@ _OF_A_REAL_RUN = """
 
 
 class Config(TrainingConfig):
-    def without_effect(self) -> dict[str, str]:
-        return super().without_effect() | dict.fromkeys(_OF_A_REAL_RUN, "the doctor takes four steps on random tokens")
+    never_used: ClassVar[dict[str, str]] = dict.fromkeys(_OF_A_REAL_RUN, "the doctor takes four steps on random tokens")
 
 
 def main(config: Config) -> None:

@@ -13,7 +13,7 @@ from eft.errors import UserError
 from eft.machine import usable_cores
 from eft.records import Transition
 from eft.search.failures import failure_reason
-from eft.search.journal import TRANSITIONS
+from eft.search.journal import TRANSITIONS, read_at
 from eft.tasks.task import Evaluation
 
 _BUFFER_BYTES = 1 << 20
@@ -45,9 +45,7 @@ def read_journals(searches: Iterable[StoredSearch]) -> Journals:
 
 
 def whole(folder: Path, attempt: AttemptSummary) -> Transition:
-    with (folder / TRANSITIONS).open("rb", buffering=_BUFFER_BYTES) as file:
-        file.seek(attempt.offset)
-        return Transition.from_dict(json.loads(file.readline()))
+    return read_at(folder / TRANSITIONS, attempt.offset)
 
 
 def _summarise(folder: Path, attempts: int) -> list[AttemptSummary]:

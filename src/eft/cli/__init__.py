@@ -19,7 +19,7 @@ from eft.terminal import printable
 STAGES = {
     "collect": ("data_prep/collect.py", "Run a teacher's searches on training tasks"),
     "prepare": ("data_prep/prepare.py", "Turn search logs into SFT and KTO samples"),
-    "show": ("data_prep/show.py", "Print a search's state or one of its attempts, a sample, or the dropped rows"),
+    "show": ("data_prep/show.py", "Print a search, a probe, one of their attempts, a sample, or the dropped rows"),
     "doctor": ("train/doctor.py", "Find out whether the recipe will run on this machine"),
     "sft": ("train/sft.py", "Fine-tune on the improving samples"),
     "kto": ("train/kto.py", "Continue with KTO on improving and regressing samples"),
@@ -70,7 +70,7 @@ def run_stage(stage: str, schema: type[Config], function: Callable[[Config], Non
     out = None
     try:
         if {"-h", "--help"} & set(sys.argv[1:]):
-            print(_help(stage))
+            print(_help(stage, schema))
             return
         config = load_config(stage, schema, sys.argv[1:])
         out = getattr(config, "out", None)
@@ -93,7 +93,7 @@ def _out_of_room(error: BaseException, out: Path | None) -> bool:
     return said_so or (out is not None and out.exists() and is_full(out))
 
 
-def _help(stage: str) -> str:
+def _help(stage: str, schema: type[Settings]) -> str:
     """The stage's YAML files, whose comments are its manual."""
     conf = RECIPE / "conf"
     text = (conf / f"{stage}.yaml").read_text()
@@ -101,7 +101,16 @@ def _help(stage: str) -> str:
     text = "\n".join([text, *shared])
     groups = [f"{group}= {' | '.join(choices(group))}" for group in re.findall(r"^  - (\w+):", text, re.M)]
     keys = re.sub(r"^defaults:\n(  - .*\n)+\n?", "", text, flags=re.M)
+    for key in schema.never_used:
+        keys = _without_key(keys, key)
     return "\n".join([f"usage: eft {stage} [key=value ...]\n\n{STAGES[stage][1]}.\n", keys, *groups])
+
+
+def _without_key(yaml: str, key: str) -> str:
+    """The text less the line that sets a key, which is either at the top or in one group, as `endpoint.request` is."""
+    group, _, name = key.rpartition(".")
+    before = rf"^({group}:.*\n(?:  .*\n)*?)  " if group else "^()"
+    return re.sub(rf"{before}{name}:.*\n", r"\1", yaml, flags=re.M)
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

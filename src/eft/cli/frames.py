@@ -12,6 +12,7 @@ import pandas as pd
 from eft.data.discovery import Source, discover, formats
 from eft.data.prepared import Prepared
 from eft.data.scan import scored_as_asked
+from eft.data.where import COLUMNS
 from eft.errors import UserError
 from eft.probe.outcomes import PROBE_FILE, ProbeFile
 from eft.prompts import normalise
@@ -69,7 +70,7 @@ def _attempt(transition: Transition) -> dict[str, Any]:
 
 
 def _samples(data: Prepared) -> Iterator[dict[str, Any]]:
-    """The Imp and Reg samples, which are KTO's. SFT's are among them, unless it was given NC ones."""
+    """KTO's samples, with the columns of `where=`. SFT's are among them, unless it was given NC ones."""
     for split, count in data.summary["samples"]["kto"].items():
         for batch in data.rows("kto", split) if count else ():
             for row in batch:
@@ -78,11 +79,12 @@ def _samples(data: Prepared) -> Iterator[dict[str, Any]]:
                 yield {
                     "task": row["task"],
                     "split": split,
-                    "label": "imp" if row["label"] else "reg",
+                    "label": row.get("outcome") or ("imp" if row["label"] else "reg"),  # eft 0.1 wrote no outcome
                     "system": turns.get("system", ""),
                     "user": turns["user"],
                     "reasoning": completion["reasoning_content"],
                     "reply": completion["content"],
+                    **{name: row[name] for name in COLUMNS if name in row},
                 }
 
 

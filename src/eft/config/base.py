@@ -1,7 +1,7 @@
 """What all settings are built from: paths, lists, a model, and where tasks come from."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
@@ -17,13 +17,21 @@ from pydantic import (
 UserPath = Annotated[Path, BeforeValidator(lambda value: Path(str(value)).expanduser().absolute())]
 one_or_many = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 
+# The keys of `TaskSources` that a stage which takes its prompts from finished searches cannot change.
+DECIDED_BY_PARENTS = dict.fromkeys(
+    ("start", "metric", "direction"), "the tasks are as the searches in parents= had them"
+)
+
 
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
 
+    # Keys that never change this stage's work, though other stages have them, and why. `--help` leaves them out.
+    never_used: ClassVar[dict[str, str]] = {}
+
     def without_effect(self) -> dict[str, str]:
         """The keys that would change nothing, given the other settings, and why. Setting one is refused."""
-        return {}
+        return dict(self.never_used)
 
 
 class Model(Settings):

@@ -1,6 +1,6 @@
 """The settings of the stages that learn from rollouts."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import (
     Field,
@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from eft.config.base import Lora, Model, Settings, TaskSources, UserPath, one_or_many
+from eft.config.base import DECIDED_BY_PARENTS, Lora, Model, Settings, TaskSources, UserPath, one_or_many
 from eft.config.endpoint import Endpoint
 from eft.config.sandbox import Limits
 from eft.config.search import PuctSettings, SearchSettings
@@ -20,6 +20,8 @@ from eft.config.search import PuctSettings, SearchSettings
 
 class LearningConfig(TaskSources):
     """What `eft ttrl` and `eft rl` have in common."""
+
+    never_used: ClassVar[dict[str, str]] = {"endpoint.request": "the update needs the model's own distribution"}
 
     model: Model
     out: UserPath
@@ -55,9 +57,6 @@ class LearningConfig(TaskSources):
         """Whether an update also scores its rollouts under the starting weights."""
         return self.kl > 0
 
-    def without_effect(self) -> dict[str, str]:
-        return {"endpoint.request": "the update needs the model's own distribution"}
-
     @model_validator(mode="after")
     def _one_server(self) -> Self:
         if len(self.endpoint.urls) > 1:
@@ -77,6 +76,8 @@ class RewardSettings(Settings):
 
 
 class OnlineRL(LearningConfig):
+    never_used: ClassVar[dict[str, str]] = LearningConfig.never_used | DECIDED_BY_PARENTS
+
     parents: Annotated[list[UserPath], one_or_many, Field(min_length=1)]
     tasks: Annotated[list[str], one_or_many]
     hold_out: Annotated[list[str], one_or_many]
@@ -91,10 +92,6 @@ class OnlineRL(LearningConfig):
     @property
     def rollouts_per_step(self) -> int:
         return self.prompts * self.rollouts
-
-    def without_effect(self) -> dict[str, str]:
-        recorded = dict.fromkeys(("start", "metric", "direction"), "the tasks are as the searches in parents= had them")
-        return super().without_effect() | recorded
 
 
 class TestTimeRL(LearningConfig):

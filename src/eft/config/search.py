@@ -131,9 +131,9 @@ class MutatorConfig(TaskSources):
         return self
 
     def without_effect(self) -> dict[str, str]:
-        keys = {
-            f"model.{key}": "it is for training" for key in Model.model_fields if key not in ModelSource.model_fields
-        }
+        keys = super().without_effect()
+        for key in Model.model_fields.keys() - ModelSource.model_fields.keys():
+            keys[f"model.{key}"] = "it is for training"
         if not self.endpoint.url:
             keys["endpoint.request"] = "it needs endpoint.url"
         return keys

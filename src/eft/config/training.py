@@ -77,7 +77,7 @@ class TrainingConfig(Settings):
         return trainer
 
     def without_effect(self) -> dict[str, str]:
-        keys = {}
+        keys = super().without_effect()
         if self.peft is None:
             keys["lora"] = "it needs peft=lora"
         if self.chat_data is None:

@@ -8,11 +8,11 @@ from typing import Any
 
 from eft.data.entries import Entry
 from eft.data.filters import REASONS
-from eft.data.lengths import BYTES_PER_TOKEN
 from eft.data.prepared import SHARD_NUMBER
 from eft.data.shards import described
 from eft.data.summary import OUTCOMES
 from eft.identity import digest
+from eft.lengths import BYTES_PER_TOKEN
 from eft.pages import render
 from eft.runs import write_text
 

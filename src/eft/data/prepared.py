@@ -17,6 +17,7 @@ from eft.runs import read_json, read_manifest
 
 SUMMARY = "summary.json"
 DROPPED = "dropped.jsonl"
+HELD_OUT_PASSAGES = "held_out_passages.json"  # only where `hold_out` names a task
 SHARD_NUMBER = "[0-9]" * 5  # as a pattern, which leaves out any file of the user's
 DEFAULT_FOLDER = Path("outputs/data/finch")
 
@@ -78,6 +79,17 @@ class Prepared:
     def choices(self) -> dict[str, Any]:
         """The settings that the data was prepared with. An earlier eft recorded none."""
         return dict(self.summary.get("choices", {}))
+
+    def held_out_passages(self) -> list[str]:
+        """The hashes by which text shows one of the tasks that `hold_out` named."""
+        if not self.choices.get("held_out_tasks"):
+            return []
+        if not (self.folder / HELD_OUT_PASSAGES).is_file():
+            raise UserError(
+                f"{self.folder} lacks {HELD_OUT_PASSAGES}, so chats cannot be checked against its held-out tasks; "
+                "run its `eft prepare` command again"
+            )
+        return list(read_json(self.folder / HELD_OUT_PASSAGES))
 
     def mostly_thinking(self) -> bool:
         """Whether at least half of the SFT samples have reasoning, so that a model trained on them thinks."""

@@ -12,9 +12,9 @@ from pathlib import Path
 
 from eft.conversation import Conversation, Style
 from eft.data.entries import Entry, group
-from eft.data.lengths import estimated_tokens
 from eft.data.rules import Rules
 from eft.data.spill import Spill, Spilled, open_spill, sample_texts
+from eft.lengths import estimated_tokens
 from eft.prompts import BadReply, apply_reply
 from eft.records import Metrics, Transition, is_broken, score
 

@@ -14,12 +14,12 @@ from eft.config import Objective
 from eft.data.discovery import FoundLog, formats
 from eft.data.entries import Entry
 from eft.data.filters import can_be_negative, failure, fault
-from eft.data.lengths import capped
 from eft.data.logs import MAX_RECORD_BYTES, Log
 from eft.data.noise import Scores
 from eft.data.rules import Rules
 from eft.data.spill import Spill, open_spill, sample_texts
 from eft.errors import UserError
+from eft.lengths import capped
 from eft.prompts import SEARCH, current_program, normalise
 from eft.records import Metrics, Reply, Transition, is_broken, prompt_text, score, scored_by
 from eft.tasks.held_out import Match, RunRecogniser
@@ -36,6 +36,7 @@ class Scan:
     warnings: list[str]
     advice_on_prompts: str | None
     unread: set[str]  # the ids of programs that were saved with no record of how they were made
+    shortest_prompts: dict[str, str]  # by task, and only if `hold_out` names any
 
 
 def scan(found: FoundLog, spill_path: Path, rules: Rules) -> Scan:
@@ -50,7 +51,8 @@ def scan(found: FoundLog, spill_path: Path, rules: Rules) -> Scan:
             entries.append(scanner.entry(scored_as_asked(transition, found.objective), number))
     warnings = log.warnings + _about_the_objective(entries, metric_names, found)
     matches = scanner.recogniser.matches()
-    return Scan(entries, matches, log.run, content_hash, warnings, log.advice_on_prompts, log.unread)
+    prompts = scanner.shortest_prompts
+    return Scan(entries, matches, log.run, content_hash, warnings, log.advice_on_prompts, log.unread, prompts)
 
 
 class _Scanner:
@@ -64,6 +66,7 @@ class _Scanner:
         self._used_outcomes = rules.used_outcomes
         self._run_names: dict[str, str] = {}
         self.recogniser = RunRecogniser()
+        self.shortest_prompts: dict[str, str] = {}
 
     def entry(self, transition: Transition, number: int) -> Entry:
         log = self._found.log
@@ -81,6 +84,10 @@ class _Scanner:
         named_by_folder = transition.task == log.task
         names = (transition.task, source.task or "", *(self._found.folder_names if named_by_folder else ()))
         self.recogniser.add(transition.run, names, texts[0], b"\n".join(texts[1:-2]))
+        task = source.task or transition.task
+        if rules.hold_out and transition.user:
+            prompt = "\n".join(message["content"] for message in transition.messages)
+            self.shortest_prompts[task] = min(self.shortest_prompts.get(task, prompt), prompt, key=len)
 
         label = transition.label(rules.min_improvement)
         dropped = fault(transition, reply)
@@ -110,7 +117,7 @@ class _Scanner:
             parent_id=transition.parent_id,
             iteration=transition.iteration,
             conversation=transition.conversation,
-            task=source.task or transition.task,
+            task=task,
             run=transition.run,
             run_name=self._run_names[transition.run],
             domain=source.domain or transition.domain or UNKNOWN_DOMAIN,

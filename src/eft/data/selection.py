@@ -16,6 +16,7 @@ from eft.data.rules import Rules
 from eft.data.scan import Scan
 from eft.errors import UserError
 from eft.identity import digest
+from eft.interleaving import in_turn
 from eft.tasks.held_out import Match, is_named
 
 
@@ -151,6 +152,4 @@ def _cap(groups: Iterable[list[Entry]], limit: int | None, reason: str) -> None:
 
 def _tasks_in_turn(entries: list[Entry]) -> list[Entry]:
     """One from each task, then a second from each, so that a cap takes from the largest tasks."""
-    tasks = group(entries, lambda entry: entry.task).values()
-    ranked = [(rank, entry) for task in tasks for rank, entry in enumerate(task)]
-    return [entry for _, entry in sorted(ranked, key=lambda pair: pair[0])]
+    return in_turn(group(entries, lambda entry: entry.task).values())

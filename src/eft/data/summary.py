@@ -10,9 +10,9 @@ from typing import Any
 from eft.data.discovery import Source
 from eft.data.entries import Entry, group
 from eft.data.filters import REASONS
-from eft.data.lengths import estimated_tokens
 from eft.data.rules import Rules
 from eft.data.selection import Selection
+from eft.lengths import estimated_tokens
 from eft.runs import FORMAT
 
 OUTCOMES = {"imp": "Imp", "nc": "NC", "reg": "Reg", "unscored": "unscored", "broken": "broken", "cut_off": "cut off"}

@@ -15,6 +15,7 @@ from typing_extensions import override
 
 from eft.config import Model, TrainingConfig
 from eft.doctor.findings import Finding
+from eft.lengths import PAPER_PROMPT_TOKENS, PAPER_REPLY_TOKENS
 from eft.models import hardware
 from eft.models.attention import best_attention
 from eft.models.hardware import GB
@@ -32,10 +33,8 @@ from eft.training.resources import available_and_capacity, choose_placement
 from eft.training.samples import Samples
 from eft.training.trainer import StepTrainer
 
-# The paper's SFT: its improving samples, and their mean lengths in tokens.
-_PAPER_SAMPLES = 61_802
-_PAPER_PROMPT = 8902
-_PAPER_REPLY = 6865
+_PAPER_SAMPLES = 30_445  # of its SFT, once each task is down to one run
+_PAPER_LENGTH = PAPER_PROMPT_TOKENS + PAPER_REPLY_TOKENS
 # Each step's samples per rank. The optimiser's state and the gradients are all there from the second step's second.
 _LONGEST = (1, 2)
 _TYPICAL = (1, 4)  # the first prepares the kernels for this length, and the second is timed
@@ -58,7 +57,7 @@ class RehearsalPlan(TrainingPlan):
         placement, zero = choose_placement(config)
         memory = plan_memory(architecture, placement, *available_and_capacity(config))
         longest = config.trainer["max_length"] or config.model.max_length
-        typical = min(_PAPER_PROMPT + _PAPER_REPLY, longest)
+        typical = min(_PAPER_LENGTH, longest)
         lengths: list[int] = []
         steps = []
         for length, counts in ((longest, _LONGEST), (typical, _TYPICAL)):
@@ -95,7 +94,7 @@ def _random_samples(lengths: list[int], vocabulary: int) -> Samples:
         "input_ids": [stream.integers(vocabulary, size=length, dtype=np.int32) for length in lengths],
         "length": lengths,
         "conversation": [None] * len(lengths),
-        "prompt_length": [length * _PAPER_PROMPT // (_PAPER_PROMPT + _PAPER_REPLY) for length in lengths],
+        "prompt_length": [length * PAPER_PROMPT_TOKENS // _PAPER_LENGTH for length in lengths],
     }
     return Samples(Dataset.from_dict(columns), "random", list(range(len(lengths))), {})
 
@@ -142,7 +141,7 @@ def _memory(plan: TrainingPlan, measured: float) -> Finding:
 
 def _speed(plan: TrainingPlan, step: dict[str, float]) -> Finding:
     rate = step["tokens_per_second"]
-    hours = _PAPER_SAMPLES * (_PAPER_PROMPT + _PAPER_REPLY) / rate / 3600
+    hours = _PAPER_SAMPLES * _PAPER_LENGTH / rate / 3600
     figures = {"tokens_per_second": rate, "hours": hours}
     detail = f"{rate:,.0f} tokens/s on {plan.placement.ranks} rank(s)"
     if "mfu" in step:

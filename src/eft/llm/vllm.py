@@ -31,13 +31,13 @@ def executable() -> str | None:
 
 
 def serve_command(folder: Path, thinking: bool | None = None) -> list[str]:
-    """The `vllm serve` command for a checkpoint.
+    """The `vllm serve` command for a checkpoint, on loopback: by default vLLM listens on every interface.
 
     With `thinking`, the server splits off the reasoning. Its parser has to be told the mode, or it takes an answer
     without a think block for reasoning that was cut off.
     """
     config = read_json(folder / "config.json")
-    command = ["vllm", "serve", str(folder), "--enable-prefix-caching"]
+    command = ["vllm", "serve", str(folder), "--host", "127.0.0.1", "--enable-prefix-caching"]
     if "vision_config" in config:
         command.append("--language-model-only")
     if thinking is not None and config.get("model_type", "").startswith("qwen3"):
@@ -54,7 +54,7 @@ async def serving(
     if not (vllm := executable()):
         raise UserError('vLLM is not installed; pip install ".[vllm]", or set serve=local')
     port = free_port()
-    command = [vllm, *serve_command(folder)[1:], "--host", "127.0.0.1", "--port", str(port)]
+    command = [vllm, *serve_command(folder)[1:], "--port", str(port)]
     command += ["--served-model-name", SERVED_NAME, *options]
     command += ["--generation-config", "vllm"]  # else the checkpoint's top-k and penalties would apply
     say(f"Starting vLLM; its log is {log}")

@@ -5,6 +5,12 @@ import os
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # TRL and transformers would report what they run
 
+# After each operation on the CPU, torch's OpenMP threads spin before they sleep: by default 300,000 times, or some
+# milliseconds. Where other programs use the cores, the spinning keeps out the very thread that is being waited for.
+# A hundredth of that still bridges the gap between two operations. libgomp reads this once, when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
 # Where torchao is installed, transformers imports it, and it warns of kernels that we do not use.
 for _logger in ("torchao", "torch.utils._pytree"):
     logging.getLogger(_logger).setLevel(logging.ERROR)

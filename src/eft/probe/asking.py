@@ -15,7 +15,7 @@ from eft.search.fixed_prompts import FixedPrompt
 from eft.search.journal import Journal, read_transitions
 from eft.search.loop import ask_and_save, nothing_answered
 from eft.search.reply_scorer import ReplyScorer
-from eft.terminal import progress, warn
+from eft.terminal import progress
 
 
 def prompt_folder(out: Path, prompt: FixedPrompt) -> Path:
@@ -54,11 +54,7 @@ async def ask_all(prompts: Sequence[FixedPrompt], config: ProbeConfig, mutator: 
             for prompt, journal in zip(prompts, journals, strict=True):
                 group.create_task(ask(prompt, journal))
     _stop_if_nothing_was_answered(journals)
-    if failed := scorer.failed_parents:
-        warn(
-            f"{len(failed)} parent(s) that worked in their search fail here ({failed[0]}). Their children are measured "
-            "against the recorded scores; check that sandbox= is as it was in the searches."
-        )
+    scorer.warn_of_failed_parents()
 
 
 def _stop_if_nothing_was_answered(journals: Sequence[Journal]) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from eft.errors import UserError
 from eft.identity import Identity, digest, flatten, is_under
+from eft.lengths import estimated_tokens
 from eft.llm.mutator import Mutator, Sampling
 from eft.models.checkpoints import ModelDescription
 from eft.probe.asking import ask_all, prompt_folder
@@ -19,11 +20,11 @@ from eft.probe.styles import in_style
 from eft.records import prompt_text
 from eft.runs import is_finished, open_run, read_manifest
 from eft.sandbox.client import Sandbox
-from eft.search.cost import CHARACTERS_PER_TOKEN, reply_tokens
+from eft.search.cost import reply_tokens
 from eft.search.event_loop import run_to_the_end
 from eft.search.fixed_prompts import DrawnPrompts, FixedPrompt, scaled_gain
 from eft.search.journal import TRANSITIONS, count_attempts, read_transitions
-from eft.search.runner import Start, first_error
+from eft.search.runner import Start
 from eft.search.starts import require_valid_starts
 from eft.search.terms import LIMITS, Terms, of_sampling
 
@@ -87,7 +88,7 @@ class ProbePlan:
         if config.scripted:
             return text
         return (
-            f"{text} Estimated tokens: {characters / CHARACTERS_PER_TOKEN:,.0f} in prompts and "
+            f"{text} Estimated tokens: {estimated_tokens(characters):,} in prompts and "
             f"{replies * reply_tokens(config):,} in replies (at most {replies * config.max_new_tokens:,})."
         )
 
@@ -99,8 +100,6 @@ class ProbePlan:
             if not self.is_finished():
                 try:
                     sampling = run_to_the_end(self._ask(open_mutator, run.start))
-                except BaseExceptionGroup as group:
-                    raise first_error(group) from None
                 finally:
                     run.abandon_if_empty()
                 self._outcomes(sampling).write(out)

@@ -1,16 +1,21 @@
 """The settings of `eft probe`."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from eft.config import SearchSettings, UserPath, one_or_many
+from eft.config.base import DECIDED_BY_PARENTS
 from eft.config.search import MutatorConfig
 
 _OF_THE_PROMPT = ("mode", "templates", "top_programs", "diverse_programs")
 
 
 class ProbeConfig(MutatorConfig):
+    never_used: ClassVar[dict[str, str]] = DECIDED_BY_PARENTS | {
+        "iterations": "a probe takes one step; see prompts= and samples="
+    }
+
     parents: Annotated[list[UserPath], one_or_many, Field(min_length=1)]
     tasks: Annotated[list[str], one_or_many, Field(min_length=1)] | None
     prompts: PositiveInt
@@ -27,8 +32,6 @@ class ProbeConfig(MutatorConfig):
 
     def without_effect(self) -> dict[str, str]:
         keys = super().without_effect()
-        keys |= dict.fromkeys(("start", "metric", "direction"), "the tasks are as the searches of parents= had them")
-        keys["iterations"] = "a probe takes one step; see prompts= and samples="
         for name in SearchSettings.model_fields.keys() - _OF_THE_PROMPT:
             keys[f"search.{name}"] = "a probe's parents are fixed, so only what their prompts show can change"
         return keys

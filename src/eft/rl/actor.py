@@ -27,9 +27,11 @@ from eft.models.weights import model_folder
 from eft.records import Reply, Transition
 from eft.rl.learner import Learner
 from eft.rl.vllm_rollouts import ServedGenerator
+from eft.sandbox.affinity import SharedCpus, physical_cores, share_of
 from eft.sandbox.client import Sandbox
 
 _PATIENCE = timedelta(days=1)  # a rank waits for the slowest rollouts of any other
+_CPUS_AT_THE_START = os.sched_getaffinity(0)
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # what --max-lora-rank takes
 
 
@@ -144,8 +146,21 @@ def _own_sandbox(limits: Limits) -> Sandbox:
     """A sandbox with this rank's share of the cores."""
     if limits.cluster:
         return Sandbox(limits, shared_by=hardware.world_size())
-    workers = limits.workers or max(usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", "1")), 1)
-    return Sandbox(limits.model_copy(update={"workers": workers}))
+    workers = _keep_to_own_cores()
+    return Sandbox(limits.model_copy(update={"workers": limits.workers or workers}))
+
+
+def _keep_to_own_cores() -> int:
+    """Move this rank and all that it starts onto its own cores, and return how many candidates it has room for.
+
+    Otherwise one rank's candidates would run on the core on which another rank is timing one.
+    """
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    if ranks == 1:
+        return usable_cores()
+    own = share_of(physical_cores(_CPUS_AT_THE_START), int(os.environ["LOCAL_RANK"]), ranks)
+    SharedCpus(os.sched_getaffinity(0)).change(own, except_under=())
+    return max(len(_CPUS_AT_THE_START) // ranks, 1)
 
 
 def _server(config: LearningConfig) -> AbstractAsyncContextManager[Connection | None]:

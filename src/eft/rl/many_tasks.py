@@ -22,7 +22,6 @@ from eft.runs import open_run
 from eft.sandbox.client import Sandbox
 from eft.search.event_loop import run_to_the_end
 from eft.search.reply_scorer import ReplyScorer
-from eft.search.runner import first_error
 from eft.terminal import progress, warn
 from eft.tracking import use_wandb, wandb_run
 
@@ -35,7 +34,7 @@ class PastPrompts:
 
     def __init__(self, plan: RLPlan, sandbox: Sandbox) -> None:
         self._plan = plan
-        self._scorer = ReplyScorer(sandbox)
+        self.scorer = ReplyScorer(sandbox)
         self.note = ""
 
     def questions(self, step: int) -> list[Question]:
@@ -44,7 +43,7 @@ class PastPrompts:
         for place, prompt in enumerate(self._plan.prompts(step)):
             first = (step - 1) * config.rollouts_per_step + place * config.rollouts + 1
             numbers = range(first, first + config.rollouts)
-            score = partial(self._scorer.transition, prompt)
+            score = partial(self.scorer.transition, prompt)
             questions.append(Question(prompt.messages, numbers, self._seed, score))
         return questions
 
@@ -92,8 +91,6 @@ def learn_and_save(plan: RLPlan) -> None:
 
         try:
             run_to_the_end(_learn(plan, run.start, log))
-        except BaseExceptionGroup as group:
-            raise first_error(group) from None
         finally:
             run.abandon_if_empty()
         run.finish()
@@ -126,6 +123,7 @@ async def _learn(plan: RLPlan, start: Callable[[], None], log: Callable[[dict[st
             await loop.run(advance, on_step, config.token_budget)
         if hardware.rank() == 0:
             publish("model")
+    source.scorer.warn_of_failed_parents()
     if too_long := sum(line["too_long"] for line in loop.metrics):
         warn(f"{too_long} prompts left no room for a reply in the model's context, and were not trained on.")
     if not loop.trained_tokens:

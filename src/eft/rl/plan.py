@@ -10,9 +10,9 @@ from typing import Self
 from eft.config.rl import OnlineRL
 from eft.errors import UserError
 from eft.identity import Identity, digest
+from eft.lengths import BYTES_PER_TOKEN
 from eft.models.checkpoints import TINY, Provenance, hash_model, locate, refuse_adapter
 from eft.runs import NOTHING_UPCOMING, Upcoming
-from eft.search.cost import CHARACTERS_PER_TOKEN
 from eft.search.fixed_prompts import DrawnPrompts, FixedPrompt
 from eft.search.past_searches import PastSearches, held_out_by_content, searched_tasks
 from eft.tasks.held_out import held_out_by_name, is_named
@@ -86,7 +86,7 @@ class RLPlan:
             f"{config.steps} steps of {config.prompts} prompts × {config.rollouts} rollouts, on "
             f"{len(self.tasks_of(config.steps))} task(s), with {len(set(indexes)):,} of their {len(self.drawn):,} "
             "prompts.",
-            f"Estimated tokens: {len(indexes) * characters / CHARACTERS_PER_TOKEN:,.0f} in prompts, and at most "
+            f"Estimated tokens: {len(indexes) * characters / BYTES_PER_TOKEN:,.0f} in prompts, and at most "
             f"{rollouts * config.max_new_tokens:,} in {rollouts:,} replies.",
         ]
         if config.token_budget:

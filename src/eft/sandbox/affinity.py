@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,13 @@ def physical_cores(cpus: Collection[int], system: Path = _SYSTEM) -> list[Core]:
         groups.setdefault(siblings, []).append(cpu)
         clocks[cpu] = int(_read(system / f"cpu{cpu}/cpufreq/cpuinfo_max_freq") or 0)
     return [Core(tuple(group), clocks[group[0]] >= _FULL_SPEED * max(clocks.values())) for group in groups.values()]
+
+
+def share_of(cores: Sequence[Core], part: int, parts: int) -> set[int]:
+    """The CPUs of one of several runs of neighbouring cores. With too few cores to divide, all of them."""
+    if len(cores) >= parts:
+        cores = cores[part * len(cores) // parts : (part + 1) * len(cores) // parts]
+    return {cpu for core in cores for cpu in core.cpus}
 
 
 class SharedCpus:

@@ -43,6 +43,7 @@ class Broker:
         self._mediators: dict[int, Mediator] = {}  # by listener
         self._names = {number: name for name, number in syscalls.numbers().items()}
         self.denied: list[str] = []
+        self.private_folders: list[Path] = []  # they stand in for /dev/shm
         poller.register(self._arrivals, select.POLLIN)
 
     @property
@@ -70,7 +71,9 @@ class Broker:
         self._poller.register(listener, select.POLLIN)
 
     def _private_folder(self) -> Path:
-        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="eft-shm-")))
+        folder = Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="eft-shm-")))
+        self.private_folders.append(folder)
+        return folder
 
     def _answer(self, call: HeldCall) -> None:
         try:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from eft.sandbox import candidate
-from eft.sandbox.job import Job
+from eft.sandbox.job import SCRATCH_VARIABLES, Job
 
 _CANDIDATE_SOURCE = Path(candidate.__file__).read_text(encoding="utf-8")
 
@@ -24,10 +24,12 @@ def keep_only(job: Job, *descriptors: int) -> None:
 def variables(job: Job, folder: Path) -> dict[str, str]:
     """The environment variables of a process of `job` that works in `folder`."""
     defaults = {"USER": "candidate"}  # /etc/passwd is not readable, and torch names its caches after the user
+    # A pool of processes is by default as large as the machine, so on a large one it would break the job's limit.
+    defaults[candidate.CPU_COUNT] = str(min(os.cpu_count() or 1, max(job.processes // 2, 1)))
     if job.confine and not job.access.gpu:
         defaults["JAX_PLATFORMS"] = "cpu"
     path = os.pathsep.join([str(job.python.parent), os.environ.get("PATH", os.defpath)])  # `python` is the job's
-    own = {"HOME": str(folder), "TMPDIR": str(folder), "PATH": path}
+    own = dict.fromkeys(SCRATCH_VARIABLES, str(folder)) | {"PATH": path}
     return {**defaults, **os.environ, **own, **job.access.environment}
 
 

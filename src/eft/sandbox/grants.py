@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import re
 import site
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from eft.errors import UserError
 from eft.machine import python_folders
-from eft.sandbox.job import Access, Job
+from eft.sandbox.job import SCRATCH_VARIABLES, Access, Job
 
 if TYPE_CHECKING:  # the server imports this module, and every fork of it would carry pydantic
     from eft.config import Limits
@@ -22,6 +23,7 @@ if TYPE_CHECKING:  # the server imports this module, and every fork of it would 
 # In a folder of installed packages, these hold verifiers, evaluators, reference solutions and held-out tasks.
 _HIDDEN_PACKAGES = ("eft", "galapagos/tasks")
 _GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER", "CUDA_HOME", "TRITON_LIBCUDA_PATH")
+_KEY = re.compile(rb"api.?key", re.IGNORECASE)
 _SHORTEST_SECRET = 8  # characters; shorter values are flags and counts, which turn up in any text
 _ASK_INTERPRETER = """
 import json, site, sys
@@ -97,9 +99,16 @@ def users_variables(limits: "Limits") -> dict[str, str]:
             raise UserError(f"sandbox.environment takes names only; export {name.partition('=')[0]} and name it there")
         if name not in os.environ:
             raise UserError(f"sandbox.environment names {name}, which is not set")
-        if name in ("HOME", "TMPDIR"):
+        if name in SCRATCH_VARIABLES:
             raise UserError(f"sandbox.environment names {name}, which is always the candidate's scratch folder")
     return {name: os.environ[name] for name in limits.environment}
+
+
+def may_hold_keys(path: Path) -> bool:
+    """Whether it is a dot file, or another scaffold's config that mentions a key."""
+    if path.name.startswith("."):
+        return True
+    return path.match("config*.y*ml") and path.is_file() and bool(_KEY.search(path.read_bytes()))
 
 
 def check_readable(limits: "Limits") -> None:
@@ -111,7 +120,7 @@ def check_readable(limits: "Limits") -> None:
 def grant(job: Job, limits: "Limits") -> Job:
     """The job as this machine runs it."""
     python = job.access.python
-    hidden = tuple(installation_of(python).hidden) if python else ()
+    hidden = (*job.access.hidden, *(installation_of(python).hidden if python else ()))
     return replace(job, access=granted(job.access, limits), hidden=hidden)
 
 

@@ -11,6 +11,7 @@ from eft.sandbox.candidate import ADAPTER, PROGRAM, Invalid
 __all__ = ["ADAPTER", "PROGRAM", "Access", "ForkerSetup", "Invalid", "Job", "Outcome"]
 
 MAX_FILE_BYTES = 64 << 20
+SCRATCH_VARIABLES = ("HOME", "TMPDIR")  # they always name the scratch folder, so nobody may set them
 PID_BYTES = 4  # a supervisor sends its process id first
 
 
@@ -22,6 +23,7 @@ class Access:
     environment: Mapping[str, str] = field(default_factory=dict)  # variables to set
     python: Path | None = None  # the interpreter, if not this one
     gpu: bool = False  # the task needs one; it gets it only if the user has allowed that
+    hidden: tuple[Path, ...] = ()  # files and folders inside readable ones that stay unreadable
     # A cluster needs to know these as well.
     from_user: tuple[str, ...] = ()  # the variables whose values are the user's, and so may be keys
     judge_reads: tuple[Path, ...] = ()  # files and folders that its judge reads, besides eft's own
@@ -50,7 +52,7 @@ class Job:
     processes: int
     confine: bool
     access: Access = field(default_factory=Access)  # what the task asks for and the user grants, together
-    hidden: tuple[Path, ...] = ()  # among the libraries of its own interpreter
+    hidden: tuple[Path, ...] = ()  # those of its task, and those among the libraries of its own interpreter
     core: tuple[int, ...] = ()  # the CPUs of the physical core that a timed job has; it runs on the first
     channel: tuple[int, ...] = ()  # pipes from and to the job's partner, as the server numbers them
     broker: int | None = None  # the socket on which a newly confined process reports to its supervisor

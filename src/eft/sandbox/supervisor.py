@@ -9,8 +9,10 @@ import socket
 import tempfile
 import time
 import traceback
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
@@ -28,6 +30,8 @@ MAX_OUTPUT_BYTES = 16 << 20
 _KEPT_CHARACTERS = 2000
 _POLL_SECONDS = 0.1
 _EXACT_MEMORY_SECONDS = 0.5  # between two exact counts, which take about 10 ms for each GB
+_FILE_COUNT_SECONDS = 0.5  # between two counts of the files, of which a build may have thousands
+_LEAST_FILE_BYTES = 4096  # what even an empty file or folder counts as
 _STARVED_SHARE = 0.1  # of the time that it would have taken alone
 
 
@@ -54,7 +58,7 @@ def supervise(job: Job, connection: socket.socket, confine: bool) -> tuple[Outco
         try:
             if confine:
                 privileges.match_confined_user()
-            watch = _Watch(job, pid, output_fd, result_fd)
+            watch = _Watch(job, pid, scratch, output_fd, result_fd)
             broken_limit = watch.until_it_ends(poller, connection, broker)
         finally:
             status = descendants.kill_all(pid)
@@ -88,9 +92,10 @@ def _run(job: Job, scratch: Path, output_fd: int, result_fd: int) -> NoReturn:
 class _Watch:
     """Collects what a running job writes, and checks it against its limits."""
 
-    def __init__(self, job: Job, pid: int, output_fd: int, result_fd: int) -> None:
+    def __init__(self, job: Job, pid: int, scratch: Path, output_fd: int, result_fd: int) -> None:
         self._job = job
         self._pid = pid
+        self._scratch = scratch
         self.output = bytearray()
         self.result = bytearray()
         self._received = {output_fd: self.output, result_fd: self.result}
@@ -98,6 +103,7 @@ class _Watch:
         self._own_wait = waited_so_far(os.getpid())  # for a core, as of the last count
         self._has_brokered = False  # since the last count
         self._next_exact_memory = 0.0
+        self._next_file_count = time.monotonic() + _FILE_COUNT_SECONDS
         self.starved = False
 
     @property
@@ -130,7 +136,7 @@ class _Watch:
             if len(self.result) > MAX_RESULT_BYTES:
                 return f"returned more than {MAX_RESULT_BYTES >> 20} MB"
             if time.monotonic() >= next_count:
-                if broken_limit := self._count():
+                if broken_limit := self._count() or self._count_files(broker):
                     return broken_limit
                 next_count = time.monotonic() + _POLL_SECONDS
 
@@ -151,6 +157,27 @@ class _Watch:
                 return f"used more than {job.memory_bytes / 2**30:g} GB"
             self._next_exact_memory = time.monotonic() + _EXACT_MEMORY_SECONDS
         return None
+
+    def _count_files(self, broker: "Broker | None") -> str | None:
+        """A job's files may be as large as its memory. A full disk would stop the other jobs too."""
+        if time.monotonic() < self._next_file_count:
+            return None
+        sizes = _file_sizes([self._scratch, *(broker.private_folders if broker else ())])
+        if any(total > self._job.memory_bytes for total in accumulate(sizes)):
+            return f"wrote more than {self._job.memory_bytes / 2**30:g} GB"
+        self._next_file_count = time.monotonic() + _FILE_COUNT_SECONDS
+        return None
+
+
+def _file_sizes(folders: list[Path]) -> Iterator[int]:
+    """The bytes of everything in the folders. Links are not followed."""
+    waiting = list(map(str, folders))
+    while waiting:
+        with suppress(OSError), os.scandir(waiting.pop()) as entries:  # the job may remove a file meanwhile
+            for each in entries:
+                if each.is_dir(follow_symlinks=False):
+                    waiting.append(each.path)
+                yield max(each.stat(follow_symlinks=False).st_size, _LEAST_FILE_BYTES)
 
 
 def _outcome(watch: _Watch, scratch: Path, broken_limit: str | None, status: int) -> Outcome:

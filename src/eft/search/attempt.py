@@ -16,7 +16,7 @@ from eft.llm.mutator import Request
 from eft.prompts import BadReply, apply_reply
 from eft.records import REFUSED, Reply, Transition, Turn
 from eft.search.parents import Choice
-from eft.search.per_task import edit_mode, template_folder
+from eft.search.per_task import asks_for_a_rewrite, edit_mode, template_folder
 from eft.search.prompt_templates import read_fragments, read_templates
 from eft.tasks.task import Evaluation, Task
 
@@ -82,13 +82,13 @@ class Attempts:
         settings = self._settings
         parent = choice.parent
         if settings.turns > 1:
-            rewrite = self._asks_for_a_rewrite((iteration - 1) // (settings.turns * settings.in_flight) + 1)
+            rewrite = asks_for_a_rewrite(self._mode, iteration, round_size=settings.turns * settings.in_flight)
             fitness = parent.metrics["combined_score"]
             opening = Conversation.open(self.style(rewrite), parent.code, self._task.language, fitness, feedback)
             return self.propose_turn(iteration, parent, parent_id, opening, conversation=str(iteration))
         ranked = sorted(choice.history, key=lambda program: program.metrics["combined_score"], reverse=True)
         shown = [program.to_dict() for program in ranked[: settings.top_programs + settings.diverse_programs]]
-        rewrite = self._asks_for_a_rewrite(iteration)
+        rewrite = asks_for_a_rewrite(self._mode, iteration)
         with drawing_from(random.Random(f"{self._seed}:{iteration}")):
             prompt = self._prompts.build_prompt(
                 current_program=parent.code,
@@ -113,10 +113,6 @@ class Attempts:
 
     def style(self, rewrite: bool) -> Style:
         return Style(rewrite, short=self._settings.templates == "short")
-
-    def _asks_for_a_rewrite(self, number: int) -> bool:
-        """Whether an attempt, or a round of conversations, with this number asks for whole programs."""
-        return self._mode == "rewrite" or (self._mode == "mixed" and number % 2 == 0)
 
     def seed(self, iteration: int) -> int:
         """The seed for sampling the attempt's reply."""

@@ -9,12 +9,11 @@ from statistics import fmean
 
 from eft.config import MutatorConfig, SearchConfig, TestTimeRL
 from eft.config.search import seed_numbers
+from eft.lengths import PAPER_REPLY_TOKENS, estimated_tokens
 from eft.sandbox.client import Sandbox
 from eft.tasks.task import Task
 
-CHARACTERS_PER_TOKEN = 3.5
 _TEMPLATE_TOKENS = {"openevolve": 700, "short": 80}
-_PAPERS_REPLY_TOKENS = 6865
 _STARTS_TIMED = 16
 _TOKENS_PER_SECOND_OF_ONE_REPLY = 50  # a guess at a busy server
 
@@ -29,10 +28,10 @@ def estimate(config: SearchConfig | TestTimeRL, tasks: Sequence[Task], made: Mad
     programs_shown = 1 if short else 1 + search.top_programs + 2 * search.diverse_programs
     characters = sum(missing[task.name] * (len(task.statement) + programs_shown * len(task.program)) for task in tasks)
     attempts = sum(missing.values())
-    prompts = characters / CHARACTERS_PER_TOKEN + attempts * _TEMPLATE_TOKENS["short" if short else "openevolve"]
+    prompts = estimated_tokens(characters) + attempts * _TEMPLATE_TOKENS["short" if short else "openevolve"]
     replies = attempts * reply_tokens(config)
     return (
-        f"{attempts:,} attempts. Estimated tokens: {prompts:,.0f} in prompts, more as the programs grow, and "
+        f"{attempts:,} attempts. Estimated tokens: {prompts:,} in prompts, more as the programs grow, and "
         f"{replies:,} in replies (at most {attempts * config.max_new_tokens:,})."
     )
 
@@ -100,7 +99,7 @@ def _missing(config: SearchConfig | TestTimeRL, task: Task, made: Made) -> list[
 
 def reply_tokens(config: MutatorConfig | TestTimeRL) -> int:
     """The length that a reply is assumed to have."""
-    return min(config.max_new_tokens, _PAPERS_REPLY_TOKENS)
+    return min(config.max_new_tokens, PAPER_REPLY_TOKENS)
 
 
 def _hours(seconds: float) -> str:

@@ -9,13 +9,23 @@ Result = TypeVar("Result")
 
 
 def run_to_the_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
+    """If several of its tasks fail, raise the first one's error, and not a group of them."""
+    try:
+        return _run_in_a_thread(coroutine) if _a_loop_is_running() else asyncio.run(coroutine)
+    except BaseExceptionGroup as group:
+        raise _first_error(group) from None
+
+
+def _a_loop_is_running() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
-        in_a_loop = False
-    else:
-        in_a_loop = True
-    return _run_in_a_thread(coroutine) if in_a_loop else asyncio.run(coroutine)
+        return False
+    return True
+
+
+def _first_error(error: BaseException) -> BaseException:
+    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _run_in_a_thread(coroutine: Coroutine[Any, Any, Result]) -> Result:

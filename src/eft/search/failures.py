@@ -16,7 +16,7 @@ _OF_A_REPLY = {
 _OF_A_PROGRAM = {
     "timed out": r"^(timed out after|took more than [\d.]+ s)",
     "out of memory": r"^(used more than [\d.]+ GB|MemoryError)",
-    "over a limit": r"^(printed|returned|started) more than \d",
+    "over a limit": r"^(printed|returned|started|wrote) more than \d",
     "denied by confinement": r"Confinement denied",
     "does not compile": r"^it does not compile",
     "exited": r"^(SystemExit|(the program )?exited)",

@@ -5,7 +5,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 from pathlib import Path
 from statistics import median
 
@@ -14,10 +13,12 @@ from openevolve.database import Program
 from eft.config import SearchSettings
 from eft.errors import UserError
 from eft.identity import digest
+from eft.interleaving import in_turn
 from eft.records import Transition, chat_messages, is_broken, score
 from eft.search.attempt import Proposal
+from eft.search.journal import read_at
 from eft.search.past_searches import PastSearches
-from eft.search.per_task import edit_mode
+from eft.search.per_task import asks_for_a_rewrite, edit_mode
 from eft.search.population import INITIAL_ID
 from eft.tasks.task import Task
 
@@ -101,8 +102,8 @@ class DrawnPrompts:
             by_stage = defaultdict(list)
             for place in sorted(places, key=lambda place: digest(seed, place.id)):
                 by_stage[place.stage].append(place)
-            by_task.append(_in_turn(by_stage[stage] for stage in STAGES)[:per_task])
-        self.places = _in_turn(by_task)
+            by_task.append(in_turn(by_stage[stage] for stage in STAGES)[:per_task])
+        self.places = in_turn(by_task)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -113,9 +114,7 @@ class DrawnPrompts:
     def __getitem__(self, index: int) -> FixedPrompt:
         place = self.places[index]
         task = self.tasks[place.task]
-        with place.journal.open("rb") as file:
-            file.seek(place.offset)
-            asked = Transition.from_dict(json.loads(file.readline()))
+        asked = read_at(place.journal, place.offset)
         assert asked.parent_code is not None
         assert asked.iteration is not None
         parent_id = asked.parent_id or INITIAL_ID
@@ -183,15 +182,7 @@ def _lines(journal: Path, attempts: int) -> Iterator[tuple[int, Transition]]:
 
 
 def asked_for_a_rewrite(asked: Transition, searches: PastSearches, task: Task) -> bool:
-    """With `search.mode=mixed`, every second attempt did, or round of conversations, or group of rollouts."""
+    """Whether a past attempt asked for a whole program, which its journal does not record."""
     settings = searches.search
-    mode = edit_mode(settings, task)
-    if mode != "mixed":
-        return mode == "rewrite"
     together = settings.turns * settings.in_flight if asked.conversation else searches.settings.get("rollouts", 1)
-    return bool((int(asked.conversation or asked.id) - 1) // together % 2)
-
-
-def _in_turn(groups: Iterable[Sequence[PromptPlace]]) -> list[PromptPlace]:
-    """The first of each group, then the second of each, and so on."""
-    return [place for place in chain.from_iterable(zip_longest(*groups)) if place is not None]
+    return asks_for_a_rewrite(edit_mode(settings, task), int(asked.conversation or asked.id), together)

@@ -15,6 +15,7 @@ from eft.records import Reply, Transition
 from eft.runs import append_line, drop_torn_line, last_whole_line, whole_lines
 
 TRANSITIONS = "transitions.jsonl"
+_BUFFER_BYTES = 1 << 16
 
 
 def search_folder(out: Path, task: str, seed: int) -> Path:
@@ -37,6 +38,13 @@ def read_attempt(path: Path, number: int) -> Transition | None:
     """One attempt, counted from 1. None if the journal has fewer."""
     line = next(islice(whole_lines(path), number - 1, None), None)
     return _parse(line, f"{path}, line {number}") if line else None
+
+
+def read_at(path: Path, offset: int) -> Transition:
+    """The attempt whose line starts at this byte."""
+    with path.open("rb", buffering=_BUFFER_BYTES) as file:
+        file.seek(offset)
+        return _parse(file.readline(), f"{path}, at byte {offset},")
 
 
 def count_attempts(path: Path) -> int:

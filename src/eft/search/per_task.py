@@ -19,6 +19,11 @@ def edit_mode(settings: SearchSettings, task: Task) -> str:
     return settings.mode or task.mode
 
 
+def asks_for_a_rewrite(mode: str, attempt: int, round_size: int = 1) -> bool:
+    """Whether an attempt, counted from 1, asks for a whole program. In the mixed mode, every second round does."""
+    return mode == "rewrite" or (mode == "mixed" and (attempt - 1) // round_size % 2 == 1)
+
+
 def template_folder(settings: SearchSettings, task: Task) -> Path | None:
     """The templates that replace some of OpenEvolve's, if any."""
     if settings.templates is None:

@@ -11,6 +11,7 @@ from eft.search.attempt import Attempts
 from eft.search.fixed_prompts import FixedPrompt
 from eft.search.measurement import Measurer, measure_start
 from eft.tasks.task import Evaluation
+from eft.terminal import warn
 
 
 class ReplyScorer:
@@ -21,9 +22,9 @@ class ReplyScorer:
     """
 
     def __init__(self, sandbox: Sandbox) -> None:
-        self.failed_parents: list[str] = []  # the task and the error of each parent that no longer works
+        self._failed: dict[str, str] = {}  # the task and the error of each parent that no longer works, by its key
         self._sandbox = sandbox
-        self._parents: dict[str, asyncio.Future[Evaluation]] = {}  # by the hash of the task and the code
+        self._parents: dict[str, asyncio.Future[Evaluation]] = {}  # by key
 
     async def transition(self, prompt: FixedPrompt, reply: Reply, number: int) -> Transition:
         """`number` becomes the transition's id and iteration. Its run is the task's name and the prompt's id."""
@@ -33,15 +34,27 @@ class ReplyScorer:
         async def evaluate(child: str) -> Evaluation:
             nonlocal parent
             parent = await self._parent(prompt)
-            return await Measurer(prompt.task, parent, self._sandbox).child(child, proposal.parent.code, parent)
+            measured = await Measurer(prompt.task, parent, self._sandbox).child(child, proposal.parent.code, parent)
+            is_noisy = prompt.task.timed or parent.score_range is not None
+            if is_noisy and _parent_key(prompt) in self._failed and measured.error is None:
+                return replace(measured, within_noise=True)  # a noisy score from elsewhere shows no gain or loss
+            return measured
 
         attempts = Attempts(prompt.task, prompt.settings, seed=0)
         transition = await attempts.transition(proposal, normalise(reply), evaluate)
         metrics = transition.parent_metrics if parent is None else parent.metrics
         return replace(transition, run=f"{prompt.task.name}/{prompt.id}", parent_metrics=metrics)
 
+    def warn_of_failed_parents(self) -> None:
+        if errors := list(self._failed.values()):
+            warn(
+                f"{len(errors)} parent(s) that worked in their search fail here ({errors[0]}). Their children are "
+                "compared with the recorded score, or count as no change where scores are noisy; check that sandbox= "
+                "is as it was in the searches."
+            )
+
     async def _parent(self, prompt: FixedPrompt) -> Evaluation:
-        key = digest(prompt.task.version, prompt.proposal.parent.code)
+        key = _parent_key(prompt)
         if key not in self._parents:
             self._parents[key] = asyncio.ensure_future(self._measure_parent(prompt))
         return await self._parents[key]
@@ -57,6 +70,10 @@ class ReplyScorer:
                 return recorded
             fresh = await measure_start(replace(task, program=code), self._sandbox)
         if fresh.error is not None:
-            self.failed_parents.append(f"{task.name}: {fresh.error}")
+            self._failed[_parent_key(prompt)] = f"{task.name}: {fresh.error}"
             return recorded
         return Evaluation(fresh.metrics, score_range=fresh.score_range)
+
+
+def _parent_key(prompt: FixedPrompt) -> str:
+    return digest(prompt.task.version, prompt.proposal.parent.code)

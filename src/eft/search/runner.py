@@ -94,8 +94,6 @@ class SearchPlan:
                 self._refuse_to_shrink()
                 try:
                     found, sampling = run_to_the_end(work(start))
-                except BaseExceptionGroup as group:
-                    raise first_error(group) from None
                 finally:
                     run.abandon_if_empty()
                 model = replace(self.model, answered_by=sampling.answered_by) if sampling else self.model
@@ -143,7 +141,3 @@ def show_outcomes(results: ResultsFile) -> None:
     show_table(["task", "seed", "start", "best", "Imp", "NC", "Reg", "invalid"], rows)
     if refused := sum(each.refused for each in results.results):
         say(f"Of the invalid attempts, {refused} are prompts that the model never got to answer.")
-
-
-def first_error(error: BaseException) -> BaseException:
-    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

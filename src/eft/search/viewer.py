@@ -69,7 +69,7 @@ def show_attempts(out: Path, task: str | None, seed: int | None) -> None:
 
 
 def show_attempt(out: Path, task: str | None, seed: int | None, attempt: int | str, parts: Sequence[Part]) -> None:
-    """Some parts of one attempt. A single part is printed bare, so that it can be sent to a file."""
+    """Some parts of one attempt."""
     searches = _searches(out, task, seed)
     if len(searches) > 1:
         raise UserError(f"set seed= to one of {', '.join(str(number) for _, number in searches)}")
@@ -77,6 +77,11 @@ def show_attempt(out: Path, task: str | None, seed: int | None, attempt: int | s
     transition = read_attempt(journal, attempt if isinstance(attempt, int) else _best_attempt(out, *searches[0]))
     if transition is None:
         raise UserError(f"attempt={attempt}: {journal} has {count_attempts(journal)} attempts")
+    show_parts(transition, parts)
+
+
+def show_parts(transition: Transition, parts: Sequence[Part]) -> None:
+    """A single part is printed bare, so that it can be sent to a file."""
     if len(parts) == 1:
         say(_text_of(transition, parts[0]))
         return
@@ -88,7 +93,7 @@ def show_attempt(out: Path, task: str | None, seed: int | None, attempt: int | s
 def _manifest_of(out: Path) -> Mapping[str, Any]:
     manifest = read_manifest(out)
     if manifest is None or manifest["stage"] not in SEARCHING_STAGES:
-        stages = ", ".join(f"`eft {stage}`" for stage in SEARCHING_STAGES)
+        stages = ", ".join(f"`eft {stage}`" for stage in (*SEARCHING_STAGES, "probe"))
         raise UserError(f"run={out} holds no search that has started; it takes the out= of {stages}")
     return manifest
 

@@ -15,7 +15,7 @@ from eft.tasks.card import CARD, Card
 from eft.tasks.interpreter import find_interpreter
 from eft.tasks.task import Evaluation, Task
 from eft.tasks.upstream import Upstream, read_evaluation
-from eft.tasks.upstream_judge import shown_files
+from eft.tasks.upstream_judge import hidden_files, shown_files
 from eft.tasks.versioning import scoring_files
 
 _TIMED_BENCHMARKS = ("AlgoTune", "GPU-MODE")
@@ -34,6 +34,7 @@ def card_task(name: str, card: Card, sources: TaskSources, data: Access, data_fi
         data,
         readable=(*shown, *data.readable),
         python=interpreter.path if interpreter else None,
+        hidden=hidden_files(card.folder),
         gpu=bool(card.constraint.gpu),
     )
     timed = card.organization in _TIMED_BENCHMARKS

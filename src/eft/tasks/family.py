@@ -15,7 +15,7 @@ from eft import migration
 from eft.config import Settings, TaskSources, one_or_many
 from eft.errors import UserError, first_problem
 from eft.identity import digest, digest_files, digest_folder
-from eft.sandbox.job import Access
+from eft.sandbox.job import SCRATCH_VARIABLES, Access
 from eft.tasks import cpp
 from eft.tasks.interpreter import Interpreter, find_interpreter
 from eft.tasks.outside_data import OutsideData
@@ -107,7 +107,7 @@ class Family(Settings):
         family = self.model_copy(update={"timeout": start.timeout or self.timeout})
         from_user = tuple(name for name, value in self.environment.items() if value is None)
         for_a_cluster = replace(access, from_user=from_user, judge_reads=self._judge_reads(files))
-        scorer = Scorer(family, variant, files, shipped, start.helpers, for_a_cluster)
+        scorer = Scorer(family, variant, files, shipped, start.program, start.helpers, for_a_cluster)
 
         rules = (family.model_dump(mode="json", exclude=_NOT_RULES), variant.params, variant.reference)
         own_files = {*scoring_files(self.folder), *shipped}
@@ -191,7 +191,7 @@ class Family(Settings):
 
     def _variables(self) -> dict[str, str]:
         for name, value in self.environment.items():
-            if name in ("HOME", "TMPDIR"):
+            if name in SCRATCH_VARIABLES:
                 raise UserError(f"{self.folder / 'task.yaml'}: {name} is always the program's scratch folder")
             if value is None and name not in os.environ:
                 raise UserError(f"{self.folder / 'task.yaml'} takes the variable {name} from you, and it is not set")

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from eft.tasks.family import Family, Variant
 
 _COMPILED_JUDGE = Path(__file__).with_name("compiled_judge.py")
+_LEAST_INVERTED = 1e-30  # of the ratios of a value to the reference
 _COMPILING_SECONDS = 150  # allowed on top of the runs; a little more than the compiler gets
 
 
@@ -32,6 +33,7 @@ class Scorer:
     variant: "Variant"
     files: Sequence[Path]  # other people's data, for the verifier or the judge
     shipped: Sequence[Path]  # the family's own files that go beside the program
+    start: str  # the starting program
     helpers: Mapping[str, str]  # modules that the starting program brings with it
     access: Access
 
@@ -89,6 +91,8 @@ class Scorer:
         except Exception as error:  # a verifier need not foresee every shape of answer
             reason = describe(error, "verifier.py")
             return Evaluation.invalid(reason if isinstance(error, Invalid) else f"the verifier raised {reason}")
+        if code == self.start:
+            self._require_signed_for(value)
         return Evaluation.valid(value, self._score(value), drawing)
 
     async def _run(self, code: str, sandbox: Sandbox) -> Outcome:
@@ -120,9 +124,19 @@ class Scorer:
         maximize = self.family.direction == "maximize"
         if self.family.signed:
             return signed_score(ratio if maximize else -ratio)
-        if math.isfinite(ratio) and (ratio < 0 or (ratio == 0 and not maximize)):
-            raise UserError(f"a program's value is {value:g}; set `signed: true` in {self.family.folder / 'task.yaml'}")
-        return ratio if maximize else 1 / ratio
+        if maximize:
+            return ratio
+        if ratio < _LEAST_INVERTED:  # the score goes on along its tangent, so that 0 and less still rank first
+            return (2 - ratio / _LEAST_INVERTED) / _LEAST_INVERTED
+        return 1 / ratio
+
+    def _require_signed_for(self, start_value: float) -> None:
+        """A start at 0 or below gets unwieldy scores without `signed`, and nothing is lost yet by saying so."""
+        family = self.family
+        needs_it = start_value < 0 or (start_value == 0 and family.direction != "maximize")
+        if needs_it and math.isfinite(start_value) and not family.signed:
+            path = family.folder / "task.yaml"
+            raise UserError(f"the starting program's value is {start_value:g}; set `signed: true` in {path}")
 
 
 def _content(path: Path) -> str | bytes:

@@ -20,6 +20,7 @@ from eft.sandbox.job import Access, Outcome
 from eft.tasks.card import CARD, Card
 from eft.tasks.interpreter import find_interpreter
 from eft.tasks.task import SUFFIXES, Evaluation, Task
+from eft.tasks.upstream_judge import hidden_files
 from eft.tasks.versioning import files_to_send, scoring_files
 
 _DEFAULT_TIMEOUT = 300  # OpenEvolve's
@@ -102,7 +103,11 @@ def third_party_task(folder: Path, sources: TaskSources) -> Task:
     files = list(scoring_files(folder))
     settings = (upstream.timeout, upstream.rewrites, upstream.templates and digest_templates(upstream.templates))
     packages = interpreter.packages if interpreter else None
-    access = Access(python=interpreter.path if interpreter else None, judge_reads=tuple(files_to_send(folder)))
+    access = Access(
+        python=interpreter.path if interpreter else None,
+        hidden=hidden_files(folder),
+        judge_reads=tuple(files_to_send(folder)),
+    )
     objective = (sources.metric, sources.direction)
     return Task(
         name=f"{folder.parent.name}_{folder.name}" if folder.name.isdigit() else folder.name,

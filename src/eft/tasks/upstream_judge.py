@@ -1,15 +1,18 @@
 """Runs a third party's evaluator, confined, under the interpreter that the user chose."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
 from eft.sandbox.cell import Cell
+from eft.sandbox.grants import may_hold_keys
 from eft.sandbox.job import Invalid
 
 # An evaluator defines evaluate(path), or is a script whose last line of output is JSON.
 _RUNNER = """
-import contextlib, importlib, io, json, runpy, sys
+import contextlib, importlib, io, json, os, runpy, sys
+os.cpu_count = lambda count=int(os.environ["PYTHON_CPU_COUNT"]): count
 evaluator, program, *folders = sys.argv[1:]
 sys.path[:0], sys.argv = folders, [evaluator, program]
 module = importlib.import_module("evaluator")
@@ -26,11 +29,23 @@ with open(program + ".json", "w") as file:
     json.dump([dict(metrics), dict(artifacts or {})], file, default=plain)
 """
 _MAX_RESULT_BYTES = 1 << 20
+_HARMLESS = (".gitignore", ".gitkeep", ".DS_Store")  # to hide one costs a rule for each file beside it
 
 
 def shown_files(folder: Path) -> list[Path]:
-    """What an evaluator may read of its folder. Configs and dot files may hold keys."""
+    """What an evaluator may read of its folder, less the `hidden_files`. Configs and dot files may hold keys."""
     return sorted(path for path in folder.iterdir() if not (path.name[0] == "." or path.match("config*.y*ml")))
+
+
+def hidden_files(folder: Path) -> tuple[Path, ...]:
+    """What may hold keys in the subfolders of an evaluator's folder."""
+    hidden: list[Path] = []
+    for shown in shown_files(folder):
+        for parent, children, names in os.walk(shown.resolve()):
+            paths = (Path(parent, name) for name in (*children, *names) if name not in _HARMLESS)
+            hidden += filter(may_hold_keys, paths)
+            children[:] = [name for name in children if not name.startswith(".")]
+    return tuple(sorted(hidden))
 
 
 def judge(cell: Cell, folder: Path, evaluator: Path) -> Any:

@@ -13,7 +13,6 @@ from trl import KTOConfig, SFTConfig
 
 from eft.config import TrainingConfig
 from eft.errors import UserError, first_line
-from eft.identity import digest
 from eft.machine import RECIPE
 from eft.models import hardware, internals
 from eft.runs import read_json
@@ -64,7 +63,7 @@ def trl_arguments(kind: Any, config: TrainingConfig, zero: dict[str, Any] | None
         "seed": config.seed,
         "deepspeed": zero,
         "use_cpu": not torch.cuda.is_available(),
-        "report_to": ["wandb"] if _use_wandb(config) else [],
+        "report_to": ["wandb"] if use_wandb(config.wandb) else [],
         "run_name": f"{config.model.name}-{config.out.name}",
         "activation_checkpointing": True,  # the trainer then turns it on and off per micro-step
         "log_level_replica": "error",
@@ -94,12 +93,3 @@ def _prepare_for_deepspeed(zero: dict[str, Any]) -> None:
 
         internals.skip_deepspeeds_cpu_extension()
         deepspeed.init_distributed("gloo", verbose=False)
-
-
-def _use_wandb(config: TrainingConfig) -> bool:
-    if not use_wandb(config.wandb):
-        return False
-    run_id = digest(str(config.out), config.trainer, config.seed)[:16]
-    defaults = {"PROJECT": "eft", "DIR": str(config.out), "RUN_ID": run_id, "RESUME": "allow"}
-    os.environ.update({f"WANDB_{key}": value for key, value in defaults.items()} | dict(os.environ))
-    return True

@@ -14,6 +14,8 @@ from pydantic import BaseModel
 
 from eft.config import TrainingConfig
 from eft.data.logs import MAX_RECORD_BYTES, blaming, open_log
+from eft.data.passages import passages
+from eft.data.prepared import Prepared
 from eft.errors import UserError
 from eft.identity import digest
 from eft.tasks.held_out import RunRecogniser
@@ -45,12 +47,12 @@ class ChatMix:
     held_out: int  # replies that were left out, because their chat shows a held-out task
 
 
-def mix_in_chats(samples: Samples, config: TrainingConfig, tokenizer: Any, max_length: int) -> ChatMix:
+def mix_in_chats(samples: Samples, data: Prepared, config: TrainingConfig, tokenizer: Any, max_length: int) -> ChatMix:
     """Add replies from `chat_data`, chat by chat in a seeded order, until they are `chat_share` of the samples."""
     path = config.chat_data
     assert path is not None
-    key = tokens_key(digest_chat_data(path), tokenizer)
-    dataset = cached_tokens(key, lambda: _replies(path), tokenizer)
+    key = tokens_key(digest_chat_data(path, data), tokenizer)
+    dataset = cached_tokens(key, lambda: _replies(path, set(data.held_out_passages())), tokenizer)
     allowed = np.asarray(dataset.data.column("task")) == NO_TASK
     usable = Samples.whole_ones(dataset, key, allowed, max_length)
     chats = usable.by_conversation()
@@ -70,11 +72,11 @@ def mix_in_chats(samples: Samples, config: TrainingConfig, tokenizer: Any, max_l
     return ChatMix(train, replace(usable, rows=validation), needed, int((~allowed).sum()))
 
 
-def _replies(path: Path) -> Iterator[list[dict[str, Any]]]:
+def _replies(path: Path, held_out_passages: set[str]) -> Iterator[list[dict[str, Any]]]:
     """For each chat, a row for each of the assistant's replies, in the form that `eft prepare` writes."""
     found = False
     for number, chat in enumerate(_chats(path)):
-        task = _HELD_OUT if _shows_a_held_out_task(chat) else NO_TASK
+        task = _HELD_OUT if _shows_a_held_out_task(chat, held_out_passages) else NO_TASK
         prompt: list[dict[str, str]] = []
         rows = []
         for message in chat.messages:
@@ -110,7 +112,11 @@ def _chats(path: Path) -> Iterator[_Chat]:
                     yield _Chat.model_validate(json.loads(line))
 
 
-def _shows_a_held_out_task(chat: _Chat) -> bool:
+def _shows_a_held_out_task(chat: _Chat, held_out_passages: set[str]) -> bool:
+    """Whether it shows one of the paper's tasks, or quotes one that the data's `hold_out` named."""
+    text = "\n".join(part for message in chat.messages for part in (message.reasoning_content, message.content) if part)
+    if held_out_passages and not held_out_passages.isdisjoint(passages(text)):
+        return True
     recogniser = RunRecogniser()
-    recogniser.add("", (), b"", "\n".join(message.content for message in chat.messages).encode(errors="replace"))
+    recogniser.add("", (), b"", text.encode(errors="replace"))
     return any(match.held_out for match in recogniser.matches()[""])

@@ -78,7 +78,7 @@ class TrainingPlan:
         set_default_thinking(tokenizer, train.mostly_thinking)
         chats = None
         if config.chat_data:
-            chats = mix_in_chats(train, config, tokenizer, limit)
+            chats = mix_in_chats(train, data, config, tokenizer, limit)
             train = chats.train
 
         placement, zero = choose_placement(config)

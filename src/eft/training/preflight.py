@@ -14,10 +14,13 @@ from eft.models.checkpoints import TINY, hash_model, locate, model_parts
 from eft.runs import NOTHING_UPCOMING, Upcoming, is_finished, read_manifest
 
 
-def digest_chat_data(path: Path) -> str:
+def digest_chat_data(path: Path, data: Prepared) -> str:
+    """A hash of the chats, and of the passages for which a chat is left out."""
     if not path.is_file():
         raise UserError(f"chat_data={path} is not a file")
-    return digest_files([path])
+    chats = digest_files([path])
+    held_out = data.held_out_passages()
+    return digest(chats, held_out) if held_out else chats
 
 
 def identify_training(stage: str, config: TrainingConfig, upcoming: Upcoming = NOTHING_UPCOMING) -> Identity:
@@ -30,7 +33,7 @@ def identify_training(stage: str, config: TrainingConfig, upcoming: Upcoming = N
         files = [digest_files(data.files(stage, split)) for split in ("train", "validation")]
         inputs["data"] = digest(files, data.training_tasks(config.num_tasks, config.seed))
         if config.chat_data:
-            inputs["data"] = digest(inputs["data"], digest_chat_data(config.chat_data))
+            inputs["data"] = digest(inputs["data"], digest_chat_data(config.chat_data, data))
     if not upcoming.includes(weights):
         inputs["weights"] = TINY if weights == TINY else hash_model(locate(weights))
 

@@ -4,10 +4,12 @@ The steps do not depend on the number of ranks, so neither does the gradient.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count, zip_longest
+from itertools import count
 from typing import TypeVar
 
 import numpy as np
+
+from eft.interleaving import in_turn
 
 Item = TypeVar("Item")
 
@@ -19,6 +21,7 @@ def epoch_batches(groups: Sequence[list[int]], batch_size: int, seed: int | None
     """One epoch's global batches. With no seed, the groups of rows stay in order.
 
     A group, such as the turns of a conversation, is never divided, so a batch may have more than `batch_size` rows.
+    A batch takes its groups' rows in turn, so that neighbours in it are unrelated, as KTO assumes.
     """
     order = range(len(groups)) if seed is None else np.random.default_rng([seed, epoch]).permutation(len(groups))
     batch: list[list[int]] = []
@@ -27,16 +30,11 @@ def epoch_batches(groups: Sequence[list[int]], batch_size: int, seed: int | None
         batch.append(groups[place])
         size += len(groups[place])
         if size >= batch_size:
-            yield _in_turn(batch)
+            yield in_turn(batch)
             batch = []
             size = 0
     if batch:
-        yield _in_turn(batch)
-
-
-def _in_turn(groups: list[list[int]]) -> list[int]:
-    """A row of each group, then a second of each, so that neighbours in a batch are unrelated, as KTO assumes."""
-    return [row for rows in zip_longest(*groups) for row in rows if row is not None]
+        yield in_turn(batch)
 
 
 def endless_batches(groups: Sequence[list[int]], batch_size: int, seed: int | None) -> Iterator[list[int]]:

@@ -4,6 +4,7 @@ import math
 import shutil
 import signal
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from transformers import PrinterCallback, Trainer
 from typing_extensions import override
 
 from eft.errors import UserError
+from eft.identity import digest
 from eft.models import hardware
 from eft.models.loading import score_replies_only
 from eft.terminal import progress, say
+from eft.tracking import trainers_wandb_run
 from eft.training import resume
 from eft.training.micro_steps import MicroSteps, Terminated
 from eft.training.plan import MODEL, TrainingPlan
@@ -68,7 +71,8 @@ class StepTrainer(Trainer):
                 resume.convert(self._checkpoint)
         previous = signal.signal(signal.SIGTERM, lambda *_: setattr(self, "_terminated", True))
         try:
-            self.train(resume_from_checkpoint=self._checkpoint and str(self._checkpoint))
+            with self._tracking():
+                self.train(resume_from_checkpoint=self._checkpoint and str(self._checkpoint))
         except Terminated:
             if self.state.global_step > resume.step_of(self._checkpoint):
                 self._save_checkpoint(self.model_wrapped, None)
@@ -166,6 +170,13 @@ class StepTrainer(Trainer):
         with resume.writing(self._checkpoint, self.plan.placement, keep=self.plan.config.trainer["save_total_limit"]):
             super()._save_checkpoint(model, trial)
             self._write_provenance(self._checkpoint)
+
+    def _tracking(self) -> AbstractContextManager[object]:
+        if hardware.rank() != 0 or "wandb" not in (self.args.report_to or ()):
+            return nullcontext()
+        config = self.plan.config
+        run_id = digest(str(config.out), config.trainer, config.seed)
+        return trainers_wandb_run(self.plan.stage, str(self.args.run_name), config.out, run_id)
 
     def _get_ready(self) -> None:
         """Once the model is sharded, and before the first step or validation, whichever comes first."""

@@ -1,6 +1,5 @@
 """Lists the files that a job reads, by content, and cuts those that a node lacks into pieces for the way."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,10 +9,9 @@ from typing import NamedTuple
 from eft.errors import UserError
 from eft.identity import digest, digest_file
 from eft.machine import PACKAGE, cache_dir
-from eft.sandbox.grants import own_installation
+from eft.sandbox.grants import may_hold_keys, own_installation
 
 BATCH_BYTES = 16 << 20
-_KEY = re.compile(rb"api.?key", re.IGNORECASE)
 
 
 class Piece(NamedTuple):
@@ -57,7 +55,7 @@ def _walk(path: Path, targets: Set[Path], secret: Set[Path], above: Set[Path]) -
     elif path.is_dir() and (folder := path.resolve()) not in above:
         for child in sorted(path.iterdir()):
             target = child.resolve() if child.exists() else None
-            if target is None or _stays(child) or target in secret:
+            if target is None or child.name == "__pycache__" or may_hold_keys(child) or target in secret:
                 continue
             if child.is_symlink() and not _is_granted(target, targets, secret):
                 continue
@@ -67,13 +65,6 @@ def _walk(path: Path, targets: Set[Path], secret: Set[Path], above: Set[Path]) -
 def _is_granted(path: Path, targets: Set[Path], secret: Set[Path]) -> bool:
     nearest = next((place for place in (path, *path.parents) if place in targets or place in secret), None)
     return nearest in targets
-
-
-def _stays(path: Path) -> bool:
-    """Dot files and the configs of other scaffolds may hold keys."""
-    if path.name.startswith(".") or path.name == "__pycache__":
-        return True
-    return path.match("config*.y*ml") and path.is_file() and bool(_KEY.search(path.read_bytes()))
 
 
 def batches(listing: Listing, contents: Set[str]) -> Iterator[list[Piece]]:

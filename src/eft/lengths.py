@@ -1,8 +1,11 @@
-"""Lengths in tokens. Prepared data is independent of the model, so they are estimated from the size of the text."""
+"""Estimated lengths in tokens, for where there is no tokenizer: in prepared data, and in forecasts of cost."""
 
 import re
 
 BYTES_PER_TOKEN = 3.5  # of UTF-8
+# The mean lengths of the paper's transitions.
+PAPER_PROMPT_TOKENS = 8902
+PAPER_REPLY_TOKENS = 6865
 _TO_LAST_SENTENCE = re.compile(r".*(?:[.!?](?=\s)|[。\n])", re.DOTALL)
 
 
