@@ -19,7 +19,12 @@ OWN_LOGS = ROOT / "docs/guide-own-logs.md"
 NEW_RECIPE = ROOT / "docs/guide-new-recipe.md"
 _SCRIPTS = {script: stage for stage, (script, _) in cli.STAGES.items()}
 _LOOP = re.compile(r"^for (\w+) in ([^;\n]+); do\n(.*?)^done$", re.DOTALL | re.MULTILINE)
-_TINY_MODELS = {"qwen3.5-9b": "tiny-qwen3.5", "smollm2-135m": "tiny-qwen3.5", "my-lab/my-model": "builtin:tiny-qwen3.5"}
+_SCALED_DOWN = {
+    "qwen3.5-9b": "tiny-qwen3.5",
+    "smollm2-135m": "tiny-qwen3.5",
+    "my-lab/my-model": "builtin:tiny-qwen3.5",
+    "for seed in 0 1 2": "for seed in 0 1",
+}
 
 
 def blocks(text, language):
@@ -65,8 +70,8 @@ def follow(tmp_path, monkeypatch, capsys):
 
     def follow_guide(page, smaller, left_out=()):
         text = page.read_text()
-        for model, tiny in _TINY_MODELS.items():
-            text = text.replace(model, tiny)
+        for written, scaled_down in _SCALED_DOWN.items():
+            text = text.replace(written, scaled_down)
         write_configs(text, tmp_path)
         for stage, *overrides in commands(shell_lines(text)):
             if stage not in left_out:
@@ -170,7 +175,7 @@ def test_the_guide_to_a_new_recipe(follow, tmp_path, launched):
     training = f"token_budget={budget} batch_size=2"
     probing = "tasks=tammes_14 prompts=2 samples=1 max_new_tokens=2"
     smaller = {
-        "collect": "tasks=[step_sizes_4,tammes_14,quadrature_smooth_4] seeds=1 iterations=12",
+        "collect": "tasks=[step_sizes_8,step_sizes_16,tammes_14,quadrature_smooth_4] seeds=1 iterations=12",
         "sft": training,
         "probe": probing,
         "eval": "tasks=interpolation_nodes_7 seeds=2 iterations=1 max_new_tokens=2",
@@ -180,14 +185,19 @@ def test_the_guide_to_a_new_recipe(follow, tmp_path, launched):
     follow(NEW_RECIPE, smaller)
 
     trial = tmp_path / "trial"
-    assert read(trial / "sft/paper-0/model/eft.json")["tasks"] == ["step_sizes_4"]
-    (large,) = stages_of(trial / "sft/large-2/model")
-    assert {"where": "gain > 0.01", "token_budget": budget, "training_seed": 2}.items() <= large["choices"].items()
+    tasks = read(trial / "data/summary.json")["tasks"]
+    assert {name for name, task in tasks.items() if task["sft"]["train"]} == {"step_sizes_8", "step_sizes_16"}
+    (large,) = stages_of(trial / "sft/large-1/model")
+    assert {"where": "gain > 0.01", "token_budget": budget, "training_seed": 1}.items() <= large["choices"].items()
     (renamed,) = stages_of(trial / "renamed/sft-0/model")
     assert renamed["choices"]["rename_variables"] is True
-    for folder, recipe in {"probe-report": "large", "report": "large", "renamed/report": "renamed"}.items():
+    # Both recipes have the same seeds, so only `where=` can have made their weights differ.
+    weights = [(trial / f"sft/{recipe}-0/model/model.safetensors").read_bytes() for recipe in ("paper", "large")]
+    assert len(set(weights)) == 2
+    recipes = {"probe-report": ("large", 2), "report": ("large", 2), "renamed/report": ("renamed", 3)}
+    for folder, recipe in recipes.items():
         report = read(trial / folder / "report.json")
-        assert [(each["label"], each["trainings"]) for each in report["runs"]] == [("paper", 3), (recipe, 3)]
+        assert [(each["label"], each["trainings"]) for each in report["runs"]] == [("paper", 2), recipe]
         assert_compared_on_equal_terms(report)
 
 
