@@ -11,7 +11,7 @@ from pydantic import PositiveInt
 from eft.cli import run_stage
 from eft.config import UserPath, one_or_many
 from eft.data.card import write_card
-from eft.data.discovery import Source, discover
+from eft.data.discovery import FoundLog, Source, discover
 from eft.data.filters import REASONS
 from eft.data.parallel import run_all
 from eft.data.passages import passages_only_in
@@ -69,6 +69,12 @@ def main(config: Config) -> None:
         scans = run_all("Reading logs", scan, jobs, workers)
         selection = select(scans, rules)
         refuse_other_logs(run, config, selection)
+        if holds_these_logs_in_format_1(run, logs, selection):
+            say(
+                f"eft 0.1 prepared these logs in {config.out}, which stays as it is. "
+                "For today's filters and columns, use a new out=."
+            )
+            return
         samples = selection.samples(rules)
         if rules.conversations:
             rebuild_conversations(selection.entries, samples, rules, Path(spills), workers)
@@ -104,10 +110,30 @@ def check(config: Config, upcoming: Upcoming) -> bool:
     if not finished or present != config.sources:
         return False
     if began_in_format_1(config.out):  # it has no hash of the logs, and a training run may be resting on its samples
-        prepared_at = (config.out / MANIFEST).stat().st_mtime
-        return all(path.stat().st_mtime <= prepared_at for found in logs for path in found.log.files)
+        return are_older(logs, config.out)
     recorded = read_json(config.out / MANIFEST)["inputs"]["logs"]
     return bool(recorded == digest(sorted(found.content_hash() for found in logs)))
+
+
+def holds_these_logs_in_format_1(run: Run, logs: list[FoundLog], selection: Selection) -> bool:
+    """Whether eft 0.1 prepared the same transitions in this folder.
+
+    Today's filters would replace its samples with others, and a training run on them could then not resume.
+    """
+    if run.previous is None or not run.finished or run.previous["format"] != 1:
+        return False
+    skipped = ("no_prompt", "empty_reply")  # eft 0.1 did not count these as read
+    read = [(entry.key, entry.label) for entry in selection.entries if entry.dropped not in skipped]
+    if digest(read) == run.previous["inputs"]["transitions"]:
+        return True
+    # That hash covers the labels, and some logs get other labels today.
+    return len(read) == read_json(run.folder / SUMMARY)["read"] and are_older(logs, run.folder)
+
+
+def are_older(logs: list[FoundLog], out: Path) -> bool:
+    """Whether no log has been written to since the data in `out` was prepared."""
+    prepared_at = (out / MANIFEST).stat().st_mtime
+    return all(path.stat().st_mtime <= prepared_at for found in logs for path in found.log.files)
 
 
 def with_sorted_sources(config: Config) -> Config:

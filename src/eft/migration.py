@@ -92,12 +92,17 @@ def as_before_start(config: Config) -> Config:
     return config.model_copy(update=update)  # type: ignore[return-value]
 
 
-def as_in_format_1(config: Config) -> Config:
-    """A search's config with the defaults of eft 0.1, to go on with a folder that it began."""
+def as_in_format_1(config: Config, is_step: bool) -> Config:
+    """A search's config with the defaults of eft 0.1, to go on with a folder that it began.
+
+    `is_step` says that the search is a step of a pipeline or a sweep, which did not pass `thinking_like` then.
+    """
     search = {"mode": config.search.mode or "diff", "templates": config.search.templates or "openevolve"}
     update: dict[str, Any] = {"search": config.search.model_copy(update=search)}
     if config.metric is None:
         update |= _OBJECTIVE
+    if isinstance(config, SearchConfig) and is_step:
+        update["thinking_like"] = None
     if isinstance(config, SearchConfig) and config.endpoint.url:
         update["endpoint"] = config.endpoint.model_copy(update={"request": _NOT_SENT | config.endpoint.request})
     return config.model_copy(update=update)  # type: ignore[return-value]

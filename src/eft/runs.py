@@ -54,12 +54,15 @@ class Run:
         """A folder to build the output in. Its files move into place only if the block ends well.
 
         `outdated` has patterns for an earlier output's files, which are then removed. No other file is touched.
+        If the block leaves no files, the earlier output stays as it is.
         """
         staging = self.folder / _STAGING
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
         try:
             yield staging
+            if not any(staging.iterdir()):
+                return
             self.start()
             for pattern in outdated:
                 for old in list(self.folder.glob(pattern)):
@@ -145,10 +148,14 @@ def began_before_start(folder: Path) -> bool:
     So does a new step of a pipeline or sweep that has such a search, since its report must compare like with like.
     """
     folders = [folder]
-    for parent in folder.parents:
-        if _manifest_or_nothing(parent).get("stage") in ("pipeline", "sweep"):
-            folders += [path.parent for depth in ("*", "*/*", "*/*/*") for path in parent.glob(f"{depth}/{MANIFEST}")]
+    for parent in enclosing_experiments(folder):
+        folders += [path.parent for depth in ("*", "*/*", "*/*/*") for path in parent.glob(f"{depth}/{MANIFEST}")]
     return any(manifest and predates_start(manifest) for manifest in map(_manifest_or_nothing, folders))
+
+
+def enclosing_experiments(folder: Path) -> list[Path]:
+    """The folders of the pipelines and sweeps that `folder` is a step of."""
+    return [parent for parent in folder.parents if _manifest_or_nothing(parent).get("stage") in ("pipeline", "sweep")]
 
 
 def _manifest_or_nothing(folder: Path) -> dict[str, Any]:

@@ -18,7 +18,14 @@ from eft.machine import gpu_count
 from eft.migration import as_before_start, as_in_format_1
 from eft.models.checkpoints import PROVENANCE, ModelDescription, Provenance
 from eft.models.thinking import resolve_thinking, template_of
-from eft.runs import NOTHING_UPCOMING, Upcoming, began_before_start, began_in_format_1, read_manifest
+from eft.runs import (
+    NOTHING_UPCOMING,
+    Upcoming,
+    began_before_start,
+    began_in_format_1,
+    enclosing_experiments,
+    read_manifest,
+)
 from eft.sandbox.client import Sandbox
 from eft.search.cost import estimate, estimate_hours
 from eft.search.event_loop import run_to_the_end
@@ -42,7 +49,7 @@ def plan_search(stage: str, config: SearchConfig | TestTimeRL, upcoming: Upcomin
     """Resolve the tasks, the model and the thinking mode. A dry run, which reads no weights, gets no model."""
     from_format_1 = began_in_format_1(config.out)
     if from_format_1:
-        config = as_in_format_1(config)
+        config = as_in_format_1(config, is_step=bool(enclosing_experiments(config.out)))
     if began_before_start(config.out):
         config = as_before_start(config)
     weights: str | None
