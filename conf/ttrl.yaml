@@ -10,6 +10,7 @@ task: ???                # a task's name or folder, or a Gymnasium id
 out: outputs/ttrl
 seeds: 1                 # one after another, each with a new adapter
 learn: true              # false is the control: the same search with frozen weights
+# search= sets only the style of the prompts. Parents are chosen by PUCT, so greedy, independent and conversation are refused.
 
 # TTT-Discover's settings.
 steps: 50

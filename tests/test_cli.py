@@ -69,6 +69,7 @@ def test_help_lists_the_keys_without_importing_torch(stage):
     [
         ("probe", "iterations start metric direction", "temperature request python"),
         ("rl", "start metric direction request", "retries same_model python"),
+        ("policy", "upstream python metric direction", "budget request"),
         ("ttrl", "request", "start retries same_model"),
         ("doctor", "data where num_tasks wandb dry_run gpus max_steps num_train_epochs", "batch_size max_length"),
     ],

@@ -1,7 +1,7 @@
 """The settings of the stages that search."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -163,6 +163,11 @@ class SearchConfig(MutatorConfig):
 
 
 class PolicyConfig(SearchConfig):
+    never_used: ClassVar[dict[str, str]] = {
+        **dict.fromkeys(("wandb", "tokens_per_second"), "it is for `eft eval` and `eft collect`"),
+        **dict.fromkeys(("upstream", "python", "metric", "direction"), "every task is a Gymnasium environment"),
+    }
+
     budget: PositiveInt
     episodes: PositiveInt
     program: UserPath | None
@@ -178,5 +183,4 @@ class PolicyConfig(SearchConfig):
 
     def without_effect(self) -> dict[str, str]:
         for_agents = {} if self.agent else dict.fromkeys(("agent_timeout", "agents_at_once"), "it needs agent=")
-        for_others = dict.fromkeys(("wandb", "tokens_per_second"), "it is for `eft eval` and `eft collect`")
-        return super().without_effect() | for_agents | for_others
+        return super().without_effect() | for_agents | self.never_used
