@@ -10,9 +10,11 @@ import tarfile
 
 import pytest
 
+from eft.config import TaskSources
 from eft.errors import UserError
 from eft.search.journal import read_transitions
-from tests.helpers import ROOT, contents, lines, own_task, read, run, third_party_task, wait_for
+from eft.tasks.suites import resolve
+from tests.helpers import ROOT, contents, entry, lines, own_task, read, run, third_party_task, wait_for, write_lines
 from tests.stand_in import mutate
 from tests.training_helpers import assert_same_weights, tiny
 
@@ -27,6 +29,13 @@ for line in sys.argv[1:]:
     sys.argv = ["eft", *shlex.split(line)]
     cli.main()
 """
+WRITE_TASK_VERSIONS = """
+import json, pathlib, sys
+from eft.config import TaskSources
+from eft.tasks.suites import resolve
+tasks = resolve(sys.argv[1:], TaskSources())
+pathlib.Path("versions.json").write_text(json.dumps({task.name: task.version for task in tasks}))
+"""
 BRIEF = "tasks=tammes_14 search=short seeds=1 iterations=2 max_new_tokens=2"
 
 
@@ -40,9 +49,9 @@ def release(tmp_path_factory):
     with tarfile.open(fileobj=io.BytesIO(archived.stdout)) as archive:
         archive.extractall(source, filter="data")
 
-    def start(folder, *commands):
+    def start(folder, *commands, driver=DRIVER):
         environment = os.environ | {"PYTHONPATH": str(source / "src")}
-        return subprocess.Popen([sys.executable, "-P", "-c", DRIVER, *commands], cwd=folder, env=environment)
+        return subprocess.Popen([sys.executable, "-P", "-c", driver, *commands], cwd=folder, env=environment)
 
     return start
 
@@ -64,8 +73,7 @@ def test_finished_folders_stay_as_they_are_and_feed_todays_stages(release, small
     monkeypatch.chdir(tmp_path)
 
     def kept():
-        ours = {name: content for name, content in contents(tmp_path).items() if not name.startswith("report/")}
-        return {name: content for name, content in ours.items() if name.startswith("data/sft") or "data/" not in name}
+        return {name: content for name, content in contents(tmp_path).items() if not name.startswith("report/")}
 
     before = kept()
     for command in commands:
@@ -85,6 +93,52 @@ def test_finished_folders_stay_as_they_are_and_feed_todays_stages(release, small
     assert "luckiest measurement" in read("report/report.json")["warnings"][0]
     with pytest.raises(UserError, match="different inputs"):
         run("eval", "model.path=more/model", *BRIEF.split(), "out=tuned")
+
+
+def test_prepared_data_stays_as_it_is_until_its_logs_grow(release, tmp_path, monkeypatch):
+    # The release made a sample of each of these. Today's code drops the first, and gives the second no label.
+    dropped_today = {
+        "comment": entry(1, child_code="x = 0  # better"),
+        "averaged": entry(1, parent_metrics={"a": 1, "b": 1}, child_metrics={"a": 2, "b": 2}),
+    }
+    commands = [f"prepare sources={name}.jsonl out={name}" for name in dropped_today]
+    for name, row in dropped_today.items():
+        write_lines(tmp_path / f"{name}.jsonl", [entry(0), row])
+    assert release(tmp_path, *commands).wait() == 0
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "comment.jsonl").touch()  # as if it had been copied
+
+    for command, (name, row) in zip(commands, dropped_today.items(), strict=True):
+        before = contents(tmp_path / name)
+        assert read(f"{name}/summary.json")["kept"] == 2
+        run(*command.split())
+        assert contents(tmp_path / name) == before
+
+        log = write_lines(tmp_path / f"{name}.jsonl", [entry(0), row, entry(2), entry(3)])
+        os.utime(log, (0, 0))  # as if it had been unpacked from an archive
+        run(*command.split())
+        assert read(f"{name}/summary.json")["kept"] == 3
+
+
+def test_a_step_of_a_sweep_keeps_the_thinking_mode_that_it_began_with(release, server, small_data, tmp_path):
+    command = ["eval", *BRIEF.split(), *server.overrides, f"out={tmp_path / 'tasks-0/eval'}"]
+    assert release(tmp_path, " ".join(command)).wait() == 0
+    command.append(f"thinking_like={small_data}")  # today's sweeps and presets add this
+    with pytest.raises(UserError, match="thinking was None, now False"):
+        run(*command)
+
+    write_lines(tmp_path / "run.json", [{"format": 1, "stage": "sweep", "config": {}, "inputs": {}, "finished": False}])
+    before = contents(tmp_path)
+    run(*command)
+    assert contents(tmp_path) == before
+
+
+def test_built_in_tasks_have_the_versions_that_the_release_recorded(release, tmp_path):
+    """Otherwise its folders are refused. After a change to a family's code, add the old hash to migration.py."""
+    assert release(tmp_path, "offline", "training", "circle_packing_32", driver=WRITE_TASK_VERSIONS).wait() == 0
+    recorded = read(tmp_path / "versions.json")
+    today = resolve(list(recorded), TaskSources(start="short"))
+    assert (len(recorded), {task.name: task.version_in_format_1 for task in today}) == (59, recorded)
 
 
 def test_a_killed_training_run_resumes(release, small_data, tmp_path):
