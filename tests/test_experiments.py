@@ -12,12 +12,13 @@ from eft.cli.steps import Step
 from eft.errors import UserError
 from eft.identity import Identity
 from eft.machine import gpu_count, usable_cores
-from eft.runs import open_run
+from eft.runs import NOTHING_UPCOMING, open_run
 from tests.helpers import CPU_ZERO3, ROOT, eft, free_port, read, run
 
 # Self-improvement needs a model that writes valid programs, and is tested with one in test_ttrl.py.
 # The paper's collection needs a teacher, and is tested with one in test_galapagos.py.
-PRESETS = sorted({path.stem for path in (ROOT / "conf/experiment").iterdir()} - {"self_improve", "collection"})
+TESTED_APART = {"self_improve", "collection", "small_study"}
+PRESETS = sorted({path.stem for path in (ROOT / "conf/experiment").iterdir()} - TESTED_APART)
 SHORT_SEARCH = "extra.eval='tasks=erdos_min_overlap search=short seeds=1 iterations=1 max_new_tokens=1'"
 
 
@@ -25,8 +26,8 @@ SHORT_SEARCH = "extra.eval='tasks=erdos_min_overlap search=short seeds=1 iterati
 def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, tmp_path, launched):
     command = [f"experiment={name}", "values.model=tiny-qwen3.5", f"out={tmp_path / 'my run'}", SHORT_SEARCH]
     command += [f"extra.{stage}='batch_size=2 trainer.max_steps=1'" for stage in ("sft", "kto")]
-    command += [f"++values.data='sources={small_data.parent / 'logs'}'", "++values.num_tasks=[1,3]", "++values.few=1"]
-    command += ["++values.some=2", "extra.collect='tasks=[tammes_14,step_sizes_4] iterations=8'"]
+    command += [f"++values.data='sources={small_data.parent / 'logs'}'", "++values.num_tasks=[1,3]"]
+    command += ["extra.collect='tasks=[tammes_14,step_sizes_4] iterations=8'"]
     command += [
         "++values.start=null",
         "extra.ttrl='seeds=1 steps=1 parents=1 rollouts=3 max_new_tokens=1 search=short'",
@@ -37,6 +38,32 @@ def test_every_preset_runs_with_the_tiny_model_and_then_skips(name, small_data, 
     launched.clear()
     run("pipeline", *command)
     assert {arguments[0] for arguments in launched} <= {"report", "sweep"}
+
+
+def test_every_step_of_the_small_study_passes_its_check(tmp_path):
+    overrides = ("experiment=small_study", "values.model=tiny-qwen3.5", "values.training_tasks=tammes_14")
+    assert not Step("pipeline", (*overrides, "values.tasks=step_sizes_4"), tmp_path).check(NOTHING_UPCOMING)
+
+
+@pytest.mark.slow
+def test_the_small_study_gives_every_recipe_the_same_tokens_and_judges_all_on_equal_terms(tmp_path, launched):
+    command = ["experiment=small_study", "values.model=tiny-qwen3.5", f"out={tmp_path}", "cpu_lanes=1"]
+    command += ["values.training_tasks=[tammes_14,max_cut_50]", "values.tasks=step_sizes_4"]
+    command += ["values.data='rename_variables=true hold_out=max_cut_50'", "extra.collect='seeds=4 iterations=6'"]
+    command += [f"extra.{stage}='trainer.max_steps=2 batch_size=1'" for stage in ("sft", "kto")]
+    command += ["extra.rl='steps=1 rollouts=2 max_new_tokens=1'", "extra.probe='prompts=3 max_new_tokens=1'"]
+    run("pipeline", *command, "extra.eval='seeds=2 iterations=1 max_new_tokens=1'")
+    settings = {path.parent.name: read(path)["config"] for path in tmp_path.glob("train/*/run.json")}
+
+    def tokens(name):
+        start = settings[name]["model"]["path"]
+        return settings[name]["token_budget"] + (tokens(Path(start).parent.name) if start else 0)
+
+    assert {tokens(name) for name in settings if not name.startswith("start")} == {250_000}
+    assert {task for path in tmp_path.glob("train/*/model/eft.json") for task in read(path)["tasks"]} == {"tammes_14"}
+    for report, others in [("each-training", 10), ("each-recipe", 7), ("report", 7)]:
+        verdicts = [each["distinguishable"] for each in read(tmp_path / report / "report.json")["comparisons"]]
+        assert (len(verdicts), None in verdicts) == (others, False)
 
 
 @pytest.mark.parametrize(
