@@ -223,7 +223,7 @@ def test_on_a_gpu_machine_vllm_is_started_and_stopped(tmp_path, monkeypatch):
     assert len(search(tmp_path / "out", f"model.path={tmp_path}")) == 6
     pid, arguments = read(tmp_path / "record")
     assert not psutil.pid_exists(pid)
-    assert "--language-model-only --host 127.0.0.1" in " ".join(arguments)
+    assert "--host 127.0.0.1 --enable-prefix-caching --language-model-only" in " ".join(arguments)
     assert "--data-parallel-size 2" in " ".join(arguments)
     monkeypatch.setenv("DIES", "1")
     with pytest.raises(UserError, match=r"has stopped \(EngineDeadError: out of blocks.*starts it again"):

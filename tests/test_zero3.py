@@ -135,3 +135,9 @@ def test_kto_in_bf16_starts_at_one_half_on_the_path_that_a_large_model_takes(sma
     first, *rest = steps_of(tmp_path)
     assert (first["loss"], first["kl"]) == (pytest.approx(0.5, abs=1e-6), 0)
     assert all(0 < row["loss"] < 1 and row["loss"] != 0.5 for row in rest)
+
+
+def test_no_rank_aborts_as_it_exits_on_a_busy_machine(tmp_path):
+    command = [sys.executable, ROOT / "tests/starved_exit.py", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert done.stdout.split()[-1:] == ["0"], done.stderr

@@ -29,15 +29,16 @@ def main(config: OnlineRL) -> None:
 def train(plan: RLPlan) -> None:
     claim_device()
     # These take seconds to import, so a mistake in the config is reported first.
+    from eft.models.hardware import leave_ranks
     from eft.rl.actor import join_ranks
     from eft.rl.many_tasks import learn_alongside, learn_and_save
 
-    ranks = join_ranks()
+    join_ranks()
     if is_main_process():
         learn_and_save(plan)
     else:
         learn_alongside(plan)
-    ranks.destroy_process_group()
+    leave_ranks()
 
 
 def check(config: OnlineRL, upcoming: Upcoming) -> bool:

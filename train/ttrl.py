@@ -26,11 +26,12 @@ def main(config: TestTimeRL) -> None:
 
     claim_device()
     # This takes seconds to import, so a mistake above is reported first.
+    from eft.models.hardware import leave_ranks
     from eft.rl.actor import join_ranks
     from eft.rl.ttrl import discover
 
     assert isinstance(plan.config, TestTimeRL)
-    ranks = join_ranks()
+    join_ranks()
     work = partial(discover, plan.config, task)
     if is_main_process():
         show_outcomes(plan.run(work))
@@ -38,7 +39,7 @@ def main(config: TestTimeRL) -> None:
         say(f"Each seed's {found} in {config.out / task.name}")
     elif not finished:
         run_to_the_end(work(lambda: None))
-    ranks.destroy_process_group()
+    leave_ranks()
 
 
 def check(config: TestTimeRL, upcoming: Upcoming) -> bool:

@@ -3,6 +3,7 @@
 import os
 import resource
 import warnings
+from typing import Any
 
 import psutil
 import torch
@@ -25,6 +26,7 @@ _PEAK_BF16_FLOPS = {
 }  # dense; NVIDIA's data sheets
 
 claim_device()  # for the stages that run in one process, and so do not call it themselves
+_last_collective: Any = None  # kept until the process ends; see `leave_ranks`
 
 
 def world_size() -> int:
@@ -113,8 +115,11 @@ def wait_for_ranks() -> None:
 def leave_ranks() -> None:
     """Wait for all ranks, then destroy the process group.
 
-    A process that exits with its group still open can abort, and a finished job would then fail.
+    A process that exits with its group still open can abort, and a finished job would then fail. So can one whose
+    last collective is freed by gloo's own thread, which needs the interpreter for that and may run after its end.
     """
+    global _last_collective
     if world_size() > 1:
-        wait_for_ranks()
+        _last_collective = dist.all_reduce(torch.zeros(1, device=device()), async_op=True)
+        _last_collective.wait()
         dist.destroy_process_group()

@@ -111,10 +111,10 @@ class Actor:
         partial.rename(target)
 
 
-def join_ranks() -> Any:
+def join_ranks() -> None:
     hardware.require_usable_gpus()
     os.environ.pop("ACCELERATE_USE_DEEPSPEED", None)  # an adapter is too small to shard
-    return PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
+    PartialState(cpu=not torch.cuda.is_available(), timeout=_PATIENCE)
 
 
 @asynccontextmanager
