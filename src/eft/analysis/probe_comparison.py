@@ -189,7 +189,6 @@ def _comparison(base: ProbeRun, other: ProbeRun, compared: Sequence[str], compar
         verdict = _verdict(base, other, p_value, on_new_tasks, differences)
     else:
         verdict = unequal_terms_verdict(base.label, other.label, differences)
-    leads = other.values(expected_gain).mean(axis=0) - base.values(expected_gain).mean(axis=0)
     return ProbeComparison(
         base=base.label,
         other=other.label,
@@ -198,13 +197,27 @@ def _comparison(base: ProbeRun, other: ProbeRun, compared: Sequence[str], compar
         on_new_tasks=on_new_tasks,
         by_task=_by("task", _paired_figures, base, other),
         by_stage=_by("stage", _paired_figures, base, other),
-        prompts_won=int((leads > 0).sum()),
-        prompts_lost=int((leads < 0).sum()),
+        prompts_won=_prompts_won(other, base),
+        prompts_lost=_prompts_won(base, other),
         differences=differences,
         p_value=p_value,
         distinguishable=distinguishable,
         verdict=verdict,
     )
+
+
+def _prompts_won(run: ProbeRun, rival: ProbeRun) -> int:
+    """On how many prompts the run gained more, as an average over the pairs of their trainings.
+
+    Both sides get equally many replies. Gains are skewed, so a mean of more replies would usually be the higher.
+    """
+    samples = min(len(prompt.replies) for each in (run, rival) for prompt in each.prompts)
+
+    def gain(prompt: PromptOutcomes) -> float:
+        return sum(reply.gain for reply in prompt.replies[:samples])
+
+    wins = [int((own > others).sum()) for own in run.values(gain) for others in rival.values(gain)]
+    return round(sum(wins) / len(wins))
 
 
 def _verdict(
