@@ -54,8 +54,12 @@ class Inputs:
         self.output(f"sft {_TINY} data={self.short_samples()} dry_run=true")  # builds the miniature model
         return self.output(f"prepare sources={self.logs(rows)}")
 
+    def searches(self, iterations: int) -> Path:
+        """Of the 47 training tasks."""
+        return self.output(f"collect search=short iterations={iterations}")
+
     def short_samples(self) -> Path:
-        return self.output(f"prepare sources={self.output('collect search=short iterations=8')}")
+        return self.output(f"prepare sources={self.searches(8)}")
 
     def checkpoint(self, millions: int) -> Path:
         layers, width = {4: (4, 128), 40: (8, 512), 400: (24, 1024)}[millions]
@@ -96,9 +100,22 @@ def rows(made: Inputs) -> dict[str, tuple[str, tuple[int, int, int], Callable[[i
             (1, 10, 100),
             lambda n: f"ttrl {_TINY} {_BRIEF.replace('tasks', 'task')} parents=2 rollouts=16 steps={n}",
         ),
+        "rl": (
+            "steps of 32",
+            (1, 10, 100),
+            lambda n: f"rl {_TINY} parents={made.searches(8)} prompts=4 rollouts=8 max_new_tokens=16 steps={n}",
+        ),
         "export": ("million weights", (4, 40, 400), lambda n: f"export checkpoint={made.checkpoint(n)}"),
         "eval scripted": ("attempts", (20, 200, 2000), lambda n: f"eval {scripted(n)}"),
         "eval model": ("attempts", (6, 300, 3000), lambda n: f"eval {_TINY} {_BRIEF} iterations={n // 3}"),
+        "probe": (
+            "replies",
+            (47, 470, 4700),
+            lambda n: (
+                f"probe {_TINY} parents={made.searches(24)} max_new_tokens=16 prompts={min(n // 47, 10)} "
+                f"samples={max(n // 470, 1)}"
+            ),
+        ),
         "policy": (
             "episodes",
             (8, 128, 1280),

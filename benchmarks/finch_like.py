@@ -11,9 +11,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-# The paper's lengths.
-MEAN_PROMPT_TOKENS = 8902
-MEAN_REPLY_TOKENS = 6865
+from eft.lengths import PAPER_PROMPT_TOKENS, PAPER_REPLY_TOKENS
+
 MAX_TOKENS = 32768
 SIGMA = 0.5  # of the logarithm; our assumption
 
@@ -23,7 +22,7 @@ def lengths(count: int, seed: int, divisor: float = 1) -> list[tuple[int, int]]:
     factors = [math.exp(NormalDist(-(SIGMA**2) / 2, SIGMA).inv_cdf((n + 0.5) / count)) for n in range(count)]
     stream = random.Random(seed)
     pairs = zip(stream.sample(factors, count), stream.sample(factors, count), strict=True)
-    drawn = [(MEAN_PROMPT_TOKENS * a, MEAN_REPLY_TOKENS * b) for a, b in pairs]
+    drawn = [(PAPER_PROMPT_TOKENS * a, PAPER_REPLY_TOKENS * b) for a, b in pairs]
     scales = [min(MAX_TOKENS / (prompt + reply), 1) / divisor for prompt, reply in drawn]
     return [(int(prompt * scale), int(reply * scale)) for (prompt, reply), scale in zip(drawn, scales, strict=True)]
 

@@ -19,10 +19,10 @@ import pyarrow.parquet as pq
 import xxhash
 
 from benchmarks import finch_like, measure
+from eft.lengths import BYTES_PER_TOKEN
 from eft.machine import usable_cores
 
 _ROWS_PER_FILE = 2500
-_CHARACTERS_PER_TOKEN = 3.5
 _LEAKED = ("circle_packing", "ahc039")
 
 
@@ -37,7 +37,7 @@ def generate(folder: Path, first_file: int, rows: int) -> None:
 
         def text(tokens: float, stream: random.Random = stream) -> str:
             start = stream.randrange(len(corpus) - 200_000)
-            return corpus[start : start + int(tokens * _CHARACTERS_PER_TOKEN)]
+            return corpus[start : start + int(tokens * BYTES_PER_TOKEN)]
 
         for row, (prompt, reply) in enumerate(finch_like.lengths(min(rows, _ROWS_PER_FILE), number)):
             run = number * _ROWS_PER_FILE // 100 + row // 100

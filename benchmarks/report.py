@@ -15,6 +15,7 @@ from functools import cache
 from pathlib import Path
 
 from benchmarks import finch_like, measure
+from eft.lengths import BYTES_PER_TOKEN
 from eft.machine import PACKAGE
 from eft.records import Reply, Transition
 from eft.runs import MANIFEST, read_json, write_json
@@ -26,7 +27,6 @@ MODELS = 4
 SEEDS = 5
 _TASKS_BY_LINES = {120: 8, 300: 12, 1000: 2}  # how many tasks have programs of each length; a line has about 40 bytes
 _LINES_CHANGED = 40
-_CHARACTERS_PER_TOKEN = 3.5
 _DRAWN_TASKS = 6
 _ERRORS = ["NameError: name 'x' is not defined (line 7)", "IndexError: out of range", "timed out after 60 s", "no edit"]
 
@@ -45,7 +45,7 @@ def _code(stream: random.Random, lines: int) -> list[str]:
 
 
 def _text(stream: random.Random, tokens: int) -> str:
-    characters = int(tokens * _CHARACTERS_PER_TOKEN)
+    characters = int(tokens * BYTES_PER_TOKEN)
     return "\n".join(_code(stream, characters // 20))[:characters]
 
 
