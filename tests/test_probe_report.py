@@ -172,7 +172,7 @@ def test_the_benchmarks_quick_test_of_searches_agrees_with_the_reports():
 def test_more_samples_or_trainings_win_no_more_prompts(tmp_path):
     stream = np.random.default_rng(0)
     for name, samples in [("few", 1), ("many-0", 8), ("many-1", 8), ("many-2", 8)]:
-        saved_probe(tmp_path / name, {"a": stream.exponential(size=(600, samples)) ** 3})
+        saved_probe(tmp_path / name, {"a": stream.exponential(size=(600, samples)) ** 3}, samples=samples)
     (compared,) = report(tmp_path, "[@few,@many-*]", "compare=samples")["comparisons"]
     assert compared["prompts_won"] == pytest.approx(300, abs=35)
     assert compared["prompts_won"] + compared["prompts_lost"] == pytest.approx(600, abs=1)

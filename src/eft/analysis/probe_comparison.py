@@ -214,7 +214,7 @@ def _prompts_won(run: ProbeRun, rival: ProbeRun) -> int:
     samples = min(len(prompt.replies) for each in (run, rival) for prompt in each.prompts)
 
     def gain(prompt: PromptOutcomes) -> float:
-        return sum(reply.gain for reply in prompt.replies[:samples])
+        return sum(reply.scaled_gain for reply in prompt.replies[:samples])
 
     wins = [int((own > others).sum()) for own in run.values(gain) for others in rival.values(gain)]
     return round(sum(wins) / len(wins))
