@@ -75,12 +75,15 @@ steps:
   search/rl-1: eval tasks=$tasks $talk $search model.path=$out/train/rl-1/model
   search/rule-student: eval tasks=$tasks $talk $search model.path=$out/train/rule/model
 
-  each-training: >-
-    report compare=[search,samples]
-    runs=[$out/probe/teacher,$out/probe/paper-0,$out/probe/paper-1,$out/probe/control,$out/probe/imp-0,$out/probe/imp-1,$out/probe/kto,$out/probe/rl-0,$out/probe/rl-1,$out/probe/rule-student,$out/probe/rule-teacher]
-  each-recipe: >-
+  report/pooled-probes: >-
     report compare=[search,samples] labels=[teacher,paper,control,imp,kto,rl,rule-student,rule-teacher]
     runs=[$out/probe/teacher,$out/probe/paper-*,$out/probe/control,$out/probe/imp-*,$out/probe/kto,$out/probe/rl-*,$out/probe/rule-student,$out/probe/rule-teacher]
-  report: >-
-    report compare=[search] labels=[teacher,paper,control,imp,kto,rl,rule-student,rule-teacher]
-    runs=[$out/search/teacher,$out/search/paper-*,$out/search/control,$out/search/imp-*,$out/search/kto,$out/search/rl-*,$out/search/rule-student,$out/search/rule-teacher]
+  report/curves: >-
+    report compare=[search]
+    runs=[$out/search/teacher,$out/search/paper-0,$out/search/control,$out/search/imp-0,$out/search/kto,$out/search/rl-0,$out/search/rule-student,$out/search/rule-teacher]
+  report/probes: >-
+    report compare=[search,samples]
+    runs=[$out/probe/teacher,$out/probe/paper-0,$out/probe/paper-1,$out/probe/control,$out/probe/imp-0,$out/probe/imp-1,$out/probe/kto,$out/probe/rl-0,$out/probe/rl-1,$out/probe/rule-student,$out/probe/rule-teacher]
+  report/searches: >-
+    report compare=[search]
+    runs=[$out/search/teacher,$out/search/paper-0,$out/search/paper-1,$out/search/control,$out/search/imp-0,$out/search/imp-1,$out/search/kto,$out/search/rl-0,$out/search/rl-1,$out/search/rule-student,$out/search/rule-teacher]
