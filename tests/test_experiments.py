@@ -62,7 +62,9 @@ def test_the_small_study_gives_every_recipe_the_same_tokens_and_judges_all_on_eq
     assert {tokens(name) for name in settings if not name.startswith("start")} == {250_000}
     assert {task for path in tmp_path.glob("train/*/model/eft.json") for task in read(path)["tasks"]} == {"tammes_14"}
     for report, others in [("probes", 10), ("searches", 10), ("pooled-probes", 7), ("curves", 7)]:
-        verdicts = [each["distinguishable"] for each in read(tmp_path / "report" / report / "report.json")["comparisons"]]
+        verdicts = [
+            each["distinguishable"] for each in read(tmp_path / "report" / report / "report.json")["comparisons"]
+        ]
         assert (len(verdicts), None in verdicts) == (others, False)
 
 
