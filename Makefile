@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 RESOLVE := DS_BUILD_OPS=0 $(BIN)/uv pip compile --quiet pyproject.toml
 
@@ -7,7 +7,7 @@ RESOLVE := DS_BUILD_OPS=0 $(BIN)/uv pip compile --quiet pyproject.toml
 quickstart: .venv/.installed
 	$(BIN)/eft pipeline experiment=quickstart
 
-test: lint .venv/triton
+test: lint .venv/fla
 	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: .venv/.installed-dev
@@ -21,7 +21,7 @@ extras: .venv/.installed-dev
 	for extra in --extra=kernels --extra=fp8 --extra=policy --extra=algotune --extra=cluster --extra=vllm --all-extras; do \
 	    $(RESOLVE) $$extra > /dev/null || exit; \
 	done
-	echo 'torch==2.11.*' | $(RESOLVE) --extra=kernels --python-version=3.12 --constraints - > /dev/null
+	echo 'torch==2.11.*' | $(RESOLVE) --extra=kernels --constraints - > /dev/null
 
 install: .venv/.installed
 
@@ -35,5 +35,5 @@ install: .venv/.installed
 	touch $@
 
 # For the test that runs the GPU's kernels under Triton's interpreter.
-.venv/triton: | .venv/.installed
-	$(BIN)/pip install --no-deps --no-compile --target $@ triton==3.7.1 fla-core==0.6.2
+.venv/fla: | .venv/.installed
+	$(BIN)/pip install --no-deps --no-compile --target $@ fla-core==0.6.2

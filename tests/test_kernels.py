@@ -25,7 +25,7 @@ from eft.training.forecast import describe_kernels
 from tests.helpers import ROOT, run, two_ranks
 from tests.training_helpers import SGD, assert_same_steps, assert_same_weights, peak_bytes, steps_of, tiny
 
-TRITON = ROOT / ".venv" / "triton"  # kept apart, since every process that finds them would import them
+FLA = ROOT / ".venv" / "fla"  # kept apart, since every process that finds it would import it
 SMALL = {"vocab_size": 50, "num_hidden_layers": 2, "hidden_size": 32, "intermediate_size": 48, "head_dim": 16}
 SMALL |= {"num_attention_heads": 4, "num_key_value_heads": 2}
 HEADS = {"head_dim": 32, "linear_key_head_dim": 16, "linear_value_head_dim": 8}
@@ -188,9 +188,9 @@ def test_a_triton_that_gets_the_delta_rule_wrong_is_named(monkeypatch, generatio
     assert ("triton==3.7.1" in (kernels.delta_rule_fault() or "")) == refused
 
 
-@pytest.mark.skipif(not TRITON.is_dir(), reason="`make test` puts Triton and fla there")
+@pytest.mark.skipif(not FLA.is_dir(), reason="`make test` puts fla there")
 def test_the_real_triton_kernels_give_pytorchs_gradients_under_the_interpreter():
-    variables = os.environ | {"PYTHONPATH": str(TRITON)}
+    variables = os.environ | {"PYTHONPATH": str(FLA)}
     command = [sys.executable, ROOT / "tests/interpreted_kernels.py"]
     done = subprocess.run(command, capture_output=True, text=True, env=variables, timeout=600)
     assert done.returncode == 0, done.stderr

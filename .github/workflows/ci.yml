@@ -18,7 +18,7 @@ jobs:
           fetch-depth: 0  # the tests of upgrades run the last release
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
           cache: pip
           cache-dependency-path: constraints.txt
       - run: .ci/run

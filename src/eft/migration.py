@@ -3,12 +3,10 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from eft.config import TRAINER_KEYS, SearchConfig, TestTimeRL
 from eft.identity import digest, digest_files
-
-Config = TypeVar("Config", bound=SearchConfig | TestTimeRL)
 
 _CATALOG = Path(__file__).resolve().parent / "tasks" / "catalog"
 # It averaged a third party's metrics, as OpenEvolve does, and left these sampling settings to a user's server.
@@ -84,7 +82,7 @@ def _upgraded_settings(recorded: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def as_before_start(config: Config) -> Config:
+def as_before_start[Config: SearchConfig | TestTimeRL](config: Config) -> Config:
     """A search's config with the defaults from before the `start` setting, to go on with work that began then."""
     update: dict[str, Any] = {"start": config.start or "short"}
     if isinstance(config, SearchConfig):
@@ -92,7 +90,7 @@ def as_before_start(config: Config) -> Config:
     return config.model_copy(update=update)  # type: ignore[return-value]
 
 
-def as_in_format_1(config: Config, is_step: bool) -> Config:
+def as_in_format_1[Config: SearchConfig | TestTimeRL](config: Config, is_step: bool) -> Config:
     """A search's config with the defaults of eft 0.1, to go on with a folder that it began.
 
     `is_step` says that the search is a step of a pipeline or a sweep, which did not pass `thinking_like` then.

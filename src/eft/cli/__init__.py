@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, get_type_hints
 
-from eft.cli.compose import Config, choices, load_config
+from eft.cli.compose import choices, load_config
 from eft.config import Settings
 from eft.errors import UserError
 from eft.machine import RECIPE, is_full
@@ -65,7 +65,7 @@ def _script_of(stage: str) -> str:
     return str(RECIPE / STAGES[stage][0])
 
 
-def run_stage(stage: str, schema: type[Config], function: Callable[[Config], None]) -> None:
+def run_stage[Config: Settings](stage: str, schema: type[Config], function: Callable[[Config], None]) -> None:
     """Call `function` with the stage's config and the command line's overrides."""
     out = None
     try:

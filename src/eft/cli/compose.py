@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
@@ -23,12 +23,10 @@ from eft.errors import UserError, first_line
 from eft.identity import is_under
 from eft.machine import RECIPE
 
-Config = TypeVar("Config", bound=Settings)
-
 _TEXT_ONLY = ({str}, {Path}, {str, Path})
 
 
-def load_config(stage: str, schema: type[Config], overrides: Sequence[str]) -> Config:
+def load_config[Config: Settings](stage: str, schema: type[Config], overrides: Sequence[str]) -> Config:
     try:
         config = schema.model_validate(_compose(stage, [_quoted(override, schema) for override in overrides]))
     except ValidationError as error:

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 from eft.config import Endpoint, Limits, MutatorConfig, SearchConfig, TestTimeRL
 from eft.config.rl import LearningConfig
@@ -40,8 +39,6 @@ from eft.tasks.task import Task
 from eft.terminal import say
 from eft.tracking import use_wandb
 
-Config = TypeVar("Config", bound=MutatorConfig | LearningConfig)
-
 _started_well: set[tuple[str, Limits]] = set()  # task versions, which a pipeline's evaluations have in common
 
 
@@ -68,7 +65,7 @@ def plan_search(stage: str, config: SearchConfig | TestTimeRL, upcoming: Upcomin
     return SearchPlan(stage, config, tasks, model, weights if model else None, unsettled, optional)
 
 
-def settle_model(
+def settle_model[Config: MutatorConfig | LearningConfig](
     config: Config, weights: str | None, upcoming: Upcoming, from_format_1: bool = False
 ) -> tuple[Config, ModelDescription | None, tuple[str, ...]]:
     """The config with its thinking mode resolved, the model, and the settings that cannot be known yet."""

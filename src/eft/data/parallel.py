@@ -4,15 +4,15 @@ import signal
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from multiprocessing import get_context
-from typing import Any, TypeVar
+from typing import Any
 
 from eft.machine import die_with_parent
 from eft.terminal import progress
 
-Result = TypeVar("Result")
 
-
-def run_all(title: str, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], workers: int) -> list[Result]:
+def run_all[Result](
+    title: str, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], workers: int
+) -> list[Result]:
     """`function(*job)` for each job, in order. The first failure ends the rest."""
     # A worker that outlived a killed parent would hold the folder's lock for ever.
     with ProcessPoolExecutor(

@@ -4,14 +4,13 @@ import math
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import numpy as np
 import torch
 from datasets import Dataset
 from transformers import AutoModelForCausalLM, set_seed
 from trl import SFTConfig
-from typing_extensions import override
 
 from eft.config import Model, TrainingConfig
 from eft.doctor.findings import Finding

@@ -7,7 +7,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from eft.config import Endpoint
 from eft.errors import UserError
@@ -19,7 +19,6 @@ from eft.terminal import warn
 
 __all__ = ["Connection", "KeepsFailing", "Unreachable", "connect"]
 
-Result = TypeVar("Result")
 
 _FIRST_WAIT_SECONDS = 0.5
 _LONGEST_WAIT_SECONDS = 8
@@ -70,7 +69,7 @@ class Connection:
         self._check_alive = check_alive
         self._last_told: dict[str, float] = {}
 
-    async def post(
+    async def post[Result](
         self,
         path: str,
         body: Mapping[str, Any],
@@ -110,7 +109,7 @@ class Connection:
         replica.note_chosen()
         return replica
 
-    async def _post_to(
+    async def _post_to[Result](
         self, replica: Replica, path: str, body: Mapping[str, Any], read: Callable[[bytes], Result], tried: _Round
     ) -> Result:
         async with replica.pace.turn(position.current().rank):

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
@@ -15,8 +15,6 @@ from eft.config import Endpoint
 from eft.errors import UserError, first_line
 from eft.llm.answers import PassingFault, Rejection, failure
 from eft.llm.pace import Pace
-
-Result = TypeVar("Result")
 
 _CHECK_SECONDS = 10
 _CONNECT_SECONDS = 30
@@ -76,7 +74,7 @@ class Replica:
             return response.json() if response.is_success else None
         return None
 
-    async def post(self, path: str, body: Mapping[str, Any], read: Callable[[bytes], Result]) -> Result:
+    async def post[Result](self, path: str, body: Mapping[str, Any], read: Callable[[bytes], Result]) -> Result:
         """`read` of the answer to one request. Raises `PassingFault` or `Rejection` if there is none."""
         try:
             result = await self._post(path, body, read)
@@ -90,7 +88,7 @@ class Replica:
         self.has_answered = True
         return result
 
-    async def _post(self, path: str, body: Mapping[str, Any], read: Callable[[bytes], Result]) -> Result:
+    async def _post[Result](self, path: str, body: Mapping[str, Any], read: Callable[[bytes], Result]) -> Result:
         try:
             response = await self.client.post(self.url + path, json=body)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:

@@ -6,12 +6,11 @@ while the prompt runs, and afterwards only read.
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers.cache_utils import Cache, DynamicLayer, LinearAttentionLayer
-from typing_extensions import override
 
 from eft.errors import UserError
 from eft.models import hardware, internals

@@ -1,14 +1,11 @@
 """A cache of limited size."""
 
 from collections import OrderedDict
-from typing import Generic, TypeVar
-
-Value = TypeVar("Value")
 
 _BYTES_PER_ENTRY = 250  # its key, and its place in the table
 
 
-class Recent(Generic[Value]):
+class Recent[Value]:
     """Forgets what was used longest ago."""
 
     def __init__(self, most_bytes: int) -> None:

@@ -3,12 +3,10 @@
 import asyncio
 from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 
-def run_to_the_end(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def run_to_the_end[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
     """If several of its tasks fail, raise the first one's error, and not a group of them."""
     try:
         return _run_in_a_thread(coroutine) if _a_loop_is_running() else asyncio.run(coroutine)
@@ -28,7 +26,7 @@ def _first_error(error: BaseException) -> BaseException:
     return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _run_in_a_thread(coroutine: Coroutine[Any, Any, Result]) -> Result:
+def _run_in_a_thread[Result](coroutine: Coroutine[Any, Any, Result]) -> Result:
     """A thread can run only one loop. An interrupt cancels the work, and waits for it to clean up."""
     loop = asyncio.new_event_loop()
     task = loop.create_task(coroutine)

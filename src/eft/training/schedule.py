@@ -5,13 +5,10 @@ The steps do not depend on the number of ranks, so neither does the gradient.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
-from typing import TypeVar
 
 import numpy as np
 
 from eft.interleaving import in_turn
-
-Item = TypeVar("Item")
 
 MICRO_BATCH_TOKENS = {"cuda": 4096, "cpu": 1024}  # enough to fill a GPU; on the CPU more runs slower
 _MAX_PADDING = 1.1
@@ -62,7 +59,9 @@ def longest_first(batches: list[list[int]], length: Callable[[int], int]) -> lis
     return [batches[step] for step in first] + [batch for step, batch in enumerate(batches) if step not in first]
 
 
-def deal(items: Sequence[Item], length: Callable[[Item], int], ranks: int, max_tokens: int) -> list[list[list[Item]]]:
+def deal[Item](
+    items: Sequence[Item], length: Callable[[Item], int], ranks: int, max_tokens: int
+) -> list[list[list[Item]]]:
     """Micro-steps, each with one micro-batch per rank. A micro-batch is empty where none is left for a rank.
 
     Under ZeRO-3 all ranks wait for the slowest in every micro-step, so micro-batches of like size go together.
@@ -81,7 +80,7 @@ def deal(items: Sequence[Item], length: Callable[[Item], int], ranks: int, max_t
     return [batches[start : start + ranks] for start in range(0, len(batches), ranks)]
 
 
-def padded_size(batch: Sequence[Item], length: Callable[[Item], int]) -> int:
+def padded_size[Item](batch: Sequence[Item], length: Callable[[Item], int]) -> int:
     return len(batch) * max(map(length, batch), default=0)
 
 

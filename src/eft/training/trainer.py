@@ -6,12 +6,11 @@ import signal
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, override
 
 import torch
 from torch.utils.data import DataLoader
 from transformers import PrinterCallback, Trainer
-from typing_extensions import override
 
 from eft.errors import UserError
 from eft.identity import digest

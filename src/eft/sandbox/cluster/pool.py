@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from itertools import count
-from typing import Generic, Protocol, TypeVar
+from typing import Protocol
 
 from eft.errors import UserError
 
@@ -16,10 +16,7 @@ class HasSlots(Protocol):
     has_gpu: bool
 
 
-Node = TypeVar("Node", bound=HasSlots)
-
-
-class NodePool(Generic[Node]):
+class NodePool[Node: HasSlots]:
     """A semaphore over the cores of nodes that come and go. The lowest rank is served first."""
 
     def __init__(self) -> None:
@@ -90,6 +87,6 @@ class NodePool(Generic[Node]):
                 granted.set_result(node)
 
 
-def _able(nodes: Iterable[Node], needs_gpu: bool) -> list[Node]:
+def _able[Node: HasSlots](nodes: Iterable[Node], needs_gpu: bool) -> list[Node]:
     """With no GPU anywhere, such a job fails as it would on one machine."""
     return [node for node in nodes if needs_gpu and node.has_gpu] or list(nodes)
