@@ -18,7 +18,7 @@ from eft.sandbox.job import ForkerSetup, Job
 # What tasks and their programs import. Libraries for training and serving may differ, or be missing.
 LIBRARIES = """
     numpy scipy jax jaxlib optax networkx pandas sympy matplotlib h5py msgpack torch open-galapagos
-    gymnasium box2d mujoco minigrid highway-env gymnasium-robotics
+    gymnasium ufal.pybox2d box2d mujoco minigrid highway-env gymnasium-robotics pygame-ce
     cvxpy ortools scikit-learn python-sat pot faiss-cpu hdbscan highspy ecos numba cryptography threadpoolctl shapely
 """.split()
 _SCORING_CODE = ("sandbox", "tasks")  # folders of the package
