@@ -11,6 +11,13 @@ from eft.config import Limits
 from eft.sandbox.client import Sandbox
 from eft.sandbox.job import Access
 
+# Some builds of Python lack `os.memfd_create`.
+MEMFD_CREATE = """
+libc = ctypes.CDLL(None, use_errno=True)
+if libc.memfd_create(b"name", 0) < 0:
+    raise OSError(ctypes.get_errno(), "no memfd")
+"""
+
 
 def program(body):
     """The files of a program whose `run()` has this body."""

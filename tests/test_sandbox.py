@@ -12,11 +12,12 @@ from pathlib import Path
 import psutil
 import pytest
 
+from eft.errors import UserError
 from eft.machine import cache_dir
 from eft.sandbox import confine, paths
 from eft.sandbox.job import Access
 from eft.tasks.installed import galapagos_folder
-from tests.confined import call, call_in_altered_server, running, values, write_judge
+from tests.confined import MEMFD_CREATE, call, call_in_altered_server, running, values, write_judge
 from tests.helpers import EFT, ROOT, third_party_task, wait_for
 
 
@@ -73,7 +74,7 @@ def test_a_candidate_cannot_reach_the_users_files_keys_or_processes(tmp_path, mo
             f"os.setpriority(os.PRIO_PROCESS, {bystander.pid}, 19)",
             f"os.sched_setaffinity({bystander.pid}, os.sched_getaffinity(0))",
             f"import resource; resource.prlimit({bystander.pid}, resource.RLIMIT_CORE, (0, 0))",
-            "os.memfd_create('uncounted')",
+            MEMFD_CREATE,
             f"os.remove({str(secret)!r})",
         ]
         *outcomes, environment = call(*attempts, "return dict(os.environ)")
@@ -324,3 +325,14 @@ def test_all_of_this_holds_for_other_users(user, tmp_path):
     command = [*user.split(), sys.executable, "-m", "pytest", "-q", f"--basetemp={tmp_path / 'inner'}", *tests]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_a_python_that_was_built_without_pidfd_open_confines_programs():
+    outcomes = call_in_altered_server("import os; vars(os).pop('pidfd_open', None)", "return 7")
+    assert values(outcomes) == [7]
+
+
+def test_an_error_in_the_supervisor_is_named():
+    setup = "from eft.sandbox import pidfd; pidfd.open_process = lambda pid: 1 / 0"
+    with pytest.raises(UserError, match="ZeroDivisionError: division by zero"):
+        call_in_altered_server(setup, "return 7")

@@ -9,7 +9,7 @@ import pytest
 from eft.config import Limits
 from eft.errors import UserError
 from eft.sandbox.job import Access
-from tests.confined import call, values, write_judge
+from tests.confined import MEMFD_CREATE, call, values, write_judge
 from tests.helpers import eft, evaluate, third_party_task
 
 POOLS = """
@@ -215,7 +215,7 @@ def test_a_grant_that_cannot_have_its_effect_is_refused(options, message):
 
 def test_a_gpu_takes_both_the_tasks_need_and_the_users_consent(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
-    body = "os.memfd_create('for the driver'); return os.environ['CUDA_VISIBLE_DEVICES']"
+    body = MEMFD_CREATE + "return os.environ['CUDA_VISIBLE_DEVICES']"
     assert values(call(body, access=Access(gpu=True), gpu=True)) == ["3"]
     (not_allowed,) = call(body, access=Access(gpu=True))
     (not_needed,) = call(body, gpu=True)

@@ -36,6 +36,8 @@ from eft.tasks.suites import resolve
 tasks = resolve(sys.argv[1:], TaskSources())
 pathlib.Path("versions.json").write_text(json.dumps({task.name: task.version for task in tasks}))
 """
+# The release needs this function, which some builds of Python lack.
+SUPPLY_PIDFD_OPEN = "import ctypes, os; os.pidfd_open = lambda pid, call=ctypes.CDLL(None).syscall: call(434, pid, 0)"
 BRIEF = "tasks=tammes_14 search=short seeds=1 iterations=2 max_new_tokens=2"
 
 
@@ -48,6 +50,7 @@ def release(tmp_path_factory):
     source = tmp_path_factory.mktemp("release")
     with tarfile.open(fileobj=io.BytesIO(archived.stdout)) as archive:
         archive.extractall(source, filter="data")
+    (source / "src/sitecustomize.py").write_text(SUPPLY_PIDFD_OPEN)
 
     def start(folder, *commands, driver=DRIVER):
         environment = os.environ | {"PYTHONPATH": str(source / "src")}

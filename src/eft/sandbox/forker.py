@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from eft.sandbox import descendants
-from eft.sandbox.job import PID_BYTES
+from eft.sandbox.job import PID_BYTES, Job
 from eft.sandbox.supervisor import supervise
 
 
@@ -60,12 +60,20 @@ def _run_job(descriptors: Sequence[int], confine: bool) -> NoReturn:
         connection = socket.socket(fileno=descriptors[0])
         connection.sendall(os.getpid().to_bytes(PID_BYTES))  # the client chooses our CPUs, and the job inherits them
         job = replace(pickle.load(connection.makefile("rb")), channel=tuple(descriptors[1:]))
-        outcome, denied_calls = supervise(job, connection, confine)
-        answer = json.dumps([vars(outcome), denied_calls], ensure_ascii=False)
+        answer = json.dumps(_outcome_or_failure(job, connection, confine), ensure_ascii=False)
         connection.sendall(answer.encode(errors="replace"))  # an error message can hold half an emoji
         connection.close()  # exiting takes milliseconds, which the client need not wait for
     finally:
         os._exit(0)
+
+
+def _outcome_or_failure(job: Job, connection: socket.socket, confine: bool) -> object:
+    """The outcome's fields and the calls that were denied, or the supervisor's own error as text."""
+    try:
+        outcome, denied_calls = supervise(job, connection, confine)
+    except Exception as error:
+        return f"{type(error).__name__}: {error}"
+    return [vars(outcome), denied_calls]
 
 
 if __name__ == "__main__":

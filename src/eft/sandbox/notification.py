@@ -11,6 +11,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+from eft.sandbox import pidfd
+
 _RECEIVE, _SEND, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0502100, 0xC0182101, 0x40182103, 0x40082104
 _REQUEST = struct.Struct("QI4xi12x6Q")  # id, thread, the call's number, its arguments
 _RESPONSE = struct.Struct("QqiI")  # id, value, error, flags
@@ -18,8 +20,6 @@ _DESCRIPTOR = struct.Struct("Q4xI4xI")  # id, ours, its flags there
 _CONTINUE = 1
 _WAKE_ON_THIS_CORE = 1
 _PATH_MAX = 4096
-_PIDFD_GETFD = 438  # on every architecture
-_LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def speed_up(listener: int) -> None:
@@ -76,13 +76,7 @@ class HeldCall:
 
     def borrow(self, descriptor: int) -> int:
         """A copy, for us to close, of one of the caller's descriptors."""
-        process = os.pidfd_open(self.process)
-        try:
-            if (copy := _LIBC.syscall(_PIDFD_GETFD, process, as_int(descriptor), 0)) < 0:
-                raise OSError(ctypes.get_errno(), "cannot copy a descriptor")
-            return int(copy)
-        finally:
-            os.close(process)
+        return pidfd.copy_descriptor(self.process, as_int(descriptor))
 
     def give(self, descriptor: int, flags: int) -> int:
         """Move a descriptor of ours to the caller, and return its number there."""

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from eft.machine import is_full
-from eft.sandbox import candidate, descendants, entry, privileges
+from eft.sandbox import candidate, descendants, entry, pidfd, privileges
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Job, Outcome
 from eft.sandbox.stopwatch import CoreWatch, Stopwatch, waited_so_far
@@ -65,7 +65,7 @@ def supervise(job: Job, connection: socket.socket, confine: bool) -> tuple[Outco
         if core_watch:
             watch.starved = core_watch.was_disturbed(watch.waited)
     if is_full(scratch.parent):
-        raise OSError("no room for scratch folders")  # which is no fault of the candidate's, so it must not be scored
+        raise OSError("no room in $TMPDIR")  # which is no fault of the candidate's, so it must not be scored
     return _outcome(watch, scratch, broken_limit, status), broker.denied if broker else []
 
 
@@ -112,7 +112,7 @@ class _Watch:
 
     def until_it_ends(self, poller: select.poll, connection: socket.socket, broker: "Broker | None") -> str | None:
         """Wait until the job exits, or name the limit that it breaks."""
-        exited = os.pidfd_open(self._pid)
+        exited = pidfd.open_process(self._pid)
         for descriptor in (*self._received, exited, connection.fileno()):
             poller.register(descriptor, select.POLLIN)
         next_count = time.monotonic() + _POLL_SECONDS

@@ -182,10 +182,10 @@ class _Forker:
         finally:
             writer.close()
         if not answer:
-            raise UserError(
-                "the sandbox's supervisor died, perhaps out of memory or room in $TMPDIR; the same command resumes"
-            )
-        fields, denied_calls = json.loads(answer)
+            raise UserError("the sandbox's supervisor died, perhaps out of memory; the same command resumes")
+        if isinstance(report := json.loads(answer), str):
+            raise UserError(f"the sandbox's supervisor failed ({report}); the same command resumes")
+        fields, denied_calls = report
         outcome = Outcome(**{name: grants.without_values(value, self._granted) for name, value in fields.items()})
         if not self._confine:
             return outcome

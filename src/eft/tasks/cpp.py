@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from eft.sandbox import pidfd
 from eft.sandbox.cell import Cell
 from eft.sandbox.job import Invalid
 from eft.sandbox.stopwatch import Stopwatch
@@ -52,7 +53,7 @@ def start(cell: Cell, binary: Path, memory_bytes: int, **streams: Any) -> subpro
 
 def finish(process: subprocess.Popen[bytes], seconds: float, partners: Sequence[int] = ()) -> int | None:
     """The exit status, or None if it had to be killed. `partners` are the ids of processes that it waits for."""
-    exited = os.pidfd_open(process.pid)
+    exited = pidfd.open_process(process.pid)
     stopwatch = Stopwatch()
     left = seconds
     while not (in_time := bool(select.select([exited], [], [], max(left, 0))[0])) and left > 0:
