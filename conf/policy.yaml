@@ -1,7 +1,6 @@
 defaults:
   - _searching
   - _endpoint
-  - _tasks
   - _sandbox
   - _self_
   - search: policy

@@ -85,6 +85,22 @@ def test_every_environment_plays_as_it_does_in_process(group):
     asyncio.run(check())
 
 
+@pytest.mark.parametrize(
+    ("env_id", "version", "random_return"),
+    [
+        ("BipedalWalker-v3", "12efcd8ffe2b", -100.79279333492741),
+        ("HalfCheetah-v5", "24710df588c5", -324.8835673977362),
+        ("MiniGrid-LavaGapS7-v0", "8e5acdc71876", 0.0),
+        ("parking-v0", "99f5167da957", -26.783920604041057),
+        ("merge-v0", "ece7e6823bd7", 6.901369234997179),
+    ],
+)
+def test_an_environment_is_the_task_that_it_was_in_the_release(env_id, version, random_return):
+    """The expected values are from eft 0.1, on Python 3.11 with the simulators that it pinned."""
+    assert environments.policy_task(env_id).version_in_format_1 == version
+    assert played(env_id, None, "held_out", [0]).returns == pytest.approx([random_return])
+
+
 def test_core16_is_recognised_as_held_out_and_the_control_suite_is_not():
     found = {
         task.name: match_content(task.statement.encode())
@@ -351,8 +367,24 @@ def test_searches_become_training_data_without_core16_or_anything_hidden(tmp_pat
     assert not any(str(seed) in shown for seed in seeds("validation") + seeds("held_out"))
 
 
-def test_a_missing_simulator_names_the_extra(tmp_path):
-    script = "import runpy, sys; sys.modules['gymnasium'] = None; runpy.run_module('eft', run_name='__main__')"
-    command = [sys.executable, "-c", script, "policy", "scripted=true", f"out={tmp_path}"]
-    (line,) = subprocess.run(command, capture_output=True, text=True).stderr.splitlines()
+def dry_run_without(module, *overrides):
+    script = f"import runpy, sys; sys.modules['{module}'] = None; runpy.run_module('eft', run_name='__main__')"
+    command = [sys.executable, "-c", script, "policy", "scripted=true", "dry_run=true", *overrides]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(("module", "tasks"), [("gymnasium", "core16"), ("Box2D", "BipedalWalker-v3")])
+def test_a_missing_simulator_names_the_extra(module, tasks, tmp_path):
+    (line,) = dry_run_without(module, f"tasks={tasks}", f"out={tmp_path}").stderr.splitlines()
     assert 'pip install ".[policy]"' in line
+
+
+def test_the_other_environments_do_not_need_box2d(tmp_path):
+    tasks = "tasks=[Acrobot-v1,Reacher-v5,roundabout-v0]"
+    assert dry_run_without("Box2D", tasks, f"out={tmp_path}").returncode == 0
+
+
+@pytest.mark.parametrize("override", ["start=short", "+start=short", "task_data.eplb=here", "+task_data.eplb=here"])
+def test_the_settings_of_other_kinds_of_task_are_refused(override, tmp_path):
+    with pytest.raises(UserError, match=r"unknown key|has no effect"):
+        run("policy", "tasks=CartPole-v1", "scripted=true", "dry_run=true", override, f"out={tmp_path}")

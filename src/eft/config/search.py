@@ -165,7 +165,7 @@ class SearchConfig(MutatorConfig):
 class PolicyConfig(SearchConfig):
     never_used: ClassVar[dict[str, str]] = {
         **dict.fromkeys(("wandb", "tokens_per_second"), "it is for `eft eval` and `eft collect`"),
-        **dict.fromkeys(("upstream", "python", "metric", "direction"), "every task is a Gymnasium environment"),
+        **dict.fromkeys(TaskSources.model_fields, "every task is a Gymnasium environment"),
     }
 
     budget: PositiveInt

@@ -34,6 +34,9 @@ _DEFAULT_STEP_CAP = 1000  # EvoPolicyGym's, where the registry has none
 _EPISODES = 8  # per evaluation outside `eft policy`; always the same ones
 _REGISTRIES = ("minigrid", "gymnasium_robotics", "highway_env")  # they register their ids when imported
 _EXTRA = ("gymnasium", "mujoco", "Box2D", *_REGISTRIES)
+# A task's version holds its simulator's release. These releases were checked to give the same episodes as the one
+# that eft 0.1 pinned, so its folders can be resumed and compared with new ones.
+_PLAYS_LIKE: dict[tuple[str, str | None], str] = {("highway_env", "1.12.2"): "1.11"}
 _UNHELPFUL = re.compile(r"Arguments|History|References|Credits|Registered|Vectorized|Starting State|Dynamics")
 _SUMMARISED_EPISODES = 16
 _RETURN_SCALE = 100
@@ -75,7 +78,7 @@ def policy_task(env_id: str) -> Task:
     shown = {key: _brief(meta[key]) for key in ("obs_space", "action_space")}
     statement = render(Path(__file__).with_name("statement.md.jinja"), **meta | shown, about=about).strip()
     program = render(Path(__file__).with_name("starter.py.jinja"), space=meta["action_space"], idle=_idle).strip()
-    releases = [getattr(sys.modules[name], "__version__", None) for name in ("gymnasium", package)]
+    releases = [_release(name) for name in ("gymnasium", package)]
     return Task(
         name=meta["env"].replace("/", "_"),
         domain=DOMAIN,
@@ -90,6 +93,12 @@ def policy_task(env_id: str) -> Task:
         evaluate=partial(_evaluate, environment),
         environment=environment,
     )
+
+
+def _release(package: str) -> str | None:
+    """The installed release of a simulator, or the earlier one that it plays the same as."""
+    release = getattr(sys.modules[package], "__version__", None)
+    return _PLAYS_LIKE.get((package, release), release)
 
 
 def _own_code(package: str) -> str | None:
