@@ -19,7 +19,7 @@ from eft.data.prepared import DROPPED, HELD_OUT_PASSAGES, SHARD_NUMBER, SUMMARY
 from eft.data.rules import Rules
 from eft.data.scan import Scan, scan
 from eft.data.selection import Selection, select
-from eft.data.shards import keep_earlier_shards, plan_shards, write_shard
+from eft.data.shards import plan_shards, write_shard
 from eft.data.summary import OUTCOMES, summarise
 from eft.data.validation import split_off_validation
 from eft.data.wording import rebuild_conversations, rename_variables
@@ -86,8 +86,6 @@ def main(config: Config) -> None:
 
         jobs_to_write = [(folder, name, entries, rules.outcomes) for name, entries in plan_shards(samples)]
         run_all("Writing samples", write_shard, jobs_to_write, workers)
-        if keep_earlier_shards(folder, config.out, shards):
-            say("These samples of an earlier eft stay as they are. For the columns that where= needs, use a new out=.")
         write_dropped(folder / DROPPED, selection)
         if selection.named_held_out:
             write_json(folder / HELD_OUT_PASSAGES, held_out_passages(scans, selection, rules))

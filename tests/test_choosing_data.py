@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from eft.data.prepared import Prepared
 from eft.data.where import COLUMNS, Where
 from eft.errors import UserError
-from tests.helpers import contents, edit, entry, lines, write_lines
+from tests.helpers import edit, entry, lines, write_lines
 from tests.test_prepare import TRACE, dropped, prepare, rows
 
 
@@ -182,14 +182,11 @@ def test_checking_an_expression_loads_no_arrow():
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
-def test_rows_of_the_released_format_stay_until_the_logs_grow_and_where_has_only_their_task(tmp_path):
+def test_where_has_only_the_task_in_rows_of_the_released_format_until_the_logs_grow(tmp_path):
     trace = write_lines(tmp_path / "sorting" / TRACE, [entry(0)])
     prepare(tmp_path / "out", trace)
     for path in (tmp_path / "out").glob("*/*.parquet"):
         pq.write_table(pq.read_table(path).drop_columns(list(COLUMNS.keys() - {"task"})), path)
-    before = contents(tmp_path / "out")
-    prepare(tmp_path / "out", trace)
-    assert contents(tmp_path / "out") == before
     data = Prepared.open(tmp_path / "out")
     assert data.matching("task == 'sorting'", "sft", "train") == [True]
     with pytest.raises(UserError, match=r"uses gain, but .* was prepared by an earlier eft"):

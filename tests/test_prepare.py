@@ -1,13 +1,19 @@
 import gzip
+import itertools
 import json
+import math
 import random
 import shutil
+import subprocess
+import sys
 from collections import Counter
 from types import SimpleNamespace
 
 import datasets
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from openevolve.evolution_trace import EvolutionTracer
@@ -15,10 +21,12 @@ from openevolve.evolution_trace import EvolutionTracer
 from benchmarks import finch_like
 from benchmarks.held_out import recognise, restatements
 from eft.data import logs
+from eft.data.columns import column, lists
 from eft.data.discovery import task_name
 from eft.data.prepared import Prepared, stratified_order
 from eft.edits import same_program
 from eft.errors import UserError
+from eft.tasks.held_out import Match, match_content
 from tests.helpers import ROOT, contents, edit, entry, lines, read, run, write_lines
 
 TRACE = "evolution_trace.jsonl"
@@ -385,6 +393,43 @@ def test_a_restated_held_out_task_is_left_out(tmp_path):
     assert found == ["first_autocorr_ineq", "second_autocorr_ineq", "ahc039"]
 
 
+@pytest.mark.parametrize(("count", "task"), [("288", "eplb"), ("1288", None), ("0.288", None), ("288.5", None)])
+def test_a_signatures_number_is_not_found_within_a_longer_one(count, task):
+    assert recognise(f"There are {count} experts.") == task
+
+
+def test_a_task_is_found_by_each_of_its_phrases_wherever_they_stand():
+    table = yaml.safe_load((ROOT / "src/eft/tasks/held_out.yaml").read_bytes())
+    for task, fields in table["held_out"].items():
+        for phrases in itertools.product(*fields["content"]):
+            first, *others = (phrase.encode().upper() for phrase in phrases)
+            assert match_content(b"; ".join(others), b"x" * 100 + first) == Match(task, held_out=True), phrases
+
+
+@pytest.mark.parametrize(
+    ("kind", "arrow_type", "values"),
+    [
+        (str, pa.string(), ["", "→ b"]),
+        (int, pa.int64(), [0, -(2**62)]),
+        (float, pa.float64(), [0.0, 3, -math.inf]),
+        (bool, pa.bool_(), [False, True]),
+    ],
+)
+def test_columns_are_what_pyarrow_would_build(kind, arrow_type, values):
+    values = [*values, None] * 5
+    built = lists(column(values, kind), [2, 0, len(values) - 2])
+    built.validate(full=True)
+    assert built.equals(pa.array([values[:2], [], values[2:]], pa.list_(arrow_type)))
+
+
+def test_no_worker_imports_pandas(tmp_path):
+    trace = write_lines(tmp_path / "task" / TRACE, [entry(0)])
+    command = [sys.executable, "-X", "importtime", "-m", "eft", "prepare", f"sources={trace}", f"out={tmp_path}/out"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "pyarrow" in imports
+    assert "pandas.core" not in imports
+
+
 def test_the_restatements_that_the_signatures_were_written_from_are_told_from_their_neighbours():
     wrong = [text for _, task, text, _ in restatements("dev") if bool(recognise(text)) != bool(task)]
     assert wrong == []
@@ -394,6 +439,8 @@ def test_the_restatements_that_the_signatures_were_written_from_are_told_from_th
     ("before", "after", "same"),
     [
         ("x = 1\ny = 2", "# Faster\nx = 1  # one\n\ny = 2", True),
+        ("x = 1  # one\ny = 2", "x = 1  # a unit\ny = 2  ", True),
+        ("x = 1", "x = 12", False),
         ("x = a // 2", "x = a // 3", False),
         ("x = '#a'", "x = '#b'", False),
         ("x = 1\ny = 2", "y = 2\nx = 1", False),

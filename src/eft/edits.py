@@ -43,9 +43,11 @@ def same_program(before: str, after: str) -> bool:
     """Whether two programs differ only in comments, blank lines and space at the ends of lines."""
     old = before.strip().splitlines()
     new = after.strip().splitlines()
+    # Most edits fail one of two loose tests of the changed lines alone, which are far quicker than parsing.
     removed = set(old).difference(new)
+    if next(_without_comments(removed, _ANY_COMMENT), "") not in after:
+        return False
     added = set(new).difference(old)
-    # Most edits fail this loose test of the changed lines alone, which is far quicker than parsing.
     if set(_without_comments(removed, _ANY_COMMENT)) != set(_without_comments(added, _ANY_COMMENT)):
         return False
     try:

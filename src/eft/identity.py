@@ -1,5 +1,6 @@
 """The one place that decides whether two pieces of work are the same: by content, and never by a path."""
 
+import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -132,8 +133,7 @@ def digest_files(paths: Iterable[Path]) -> str:
     state = xxhash.xxh3_128()
     for path in sorted(paths):
         with path.open("rb") as file:
-            while block := file.read(1 << 22):
-                state.update(block)
+            hashlib.file_digest(file, lambda: state)  # type: ignore[arg-type, return-value]
     return state.hexdigest()
 
 

@@ -41,6 +41,7 @@ def fault(transition: Transition, reply: Reply) -> str | None:
     parent = transition.parent_metrics
     child = transition.child_metrics
     scores = score(parent), score(child)
+    parent_broken = is_broken(parent)
     if not transition.user:
         return "no_prompt"
     if not (reply.content or reply.reasoning):
@@ -49,17 +50,17 @@ def fault(transition: Transition, reply: Reply) -> str | None:
         return "cut_off" if is_cut_off(reply) else "no_child"
     if any(len(objectives(metrics)) > 1 and not is_broken(metrics) for metrics in (parent, child)):
         return "no_objective"
-    if scores[0] is None and not is_broken(parent):
+    if scores[0] is None and not parent_broken:
         return "no_parent_score"
     if timed_out(child):
         return "timeout"
     if is_broken(child):
-        return "broken_to_broken" if is_broken(parent) else "working_to_broken"
-    if is_broken(parent):
+        return "broken_to_broken" if parent_broken else "working_to_broken"
+    if parent_broken:
         scores = 0.0, scores[1]  # whatever it says is a placeholder
     if not all(value is None or math.isfinite(value) for value in scores):
         return "not_finite"
-    if scores[1] is None or (transition.delta is None and not is_broken(parent)):
+    if scores[1] is None or (transition.delta is None and not parent_broken):
         return "no_child_score"
     if is_cut_off(reply):
         return "cut_off"

@@ -1,14 +1,10 @@
 """How noisy a task's scores are, as far as other people's logs show it: by the programs that were scored twice."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import median
-from typing import Self
-
-from eft.records import Transition, is_broken, score
 
 _MEDIANS_IN_THE_BAND = 4.5  # three standard deviations of normal noise; a median is not moved by a stray time-out
 _FEWEST_REPEATS = 3
@@ -22,17 +18,6 @@ class Scores:
     child: float
     child_program: int | None  # a hash of its code
     unchanged: bool  # apart from comments
-
-    @classmethod
-    def of(cls, transition: Transition, child_program: int | None, same_program: bool) -> Self | None:
-        """None also where a search of ours has measured the noise itself."""
-        parent = score(transition.parent_metrics)
-        child = score(transition.child_metrics)
-        if parent is None or child is None or not math.isfinite(parent + child) or transition.score_range:
-            return None
-        if is_broken(transition.parent_metrics) or is_broken(transition.child_metrics):
-            return None
-        return cls(parent, child, child_program, same_program)
 
     @property
     def change(self) -> float:

@@ -105,8 +105,14 @@ class _Scanner:
             whole = replace(transition, reply=answered, parent_code=parent_code, history=(), drawing=None)
             spilled_transition = self._spill.add([pickle.dumps(whole)])
         child_program = _hash(transition.child_code)
+        parent_score = _working_score(transition.parent_metrics)
         child_score = _working_score(transition.child_metrics)
-        same_program = dropped == "comments_only" or (label == "nc" and transition.unchanged)
+        scores = None
+        # With a range, a search of ours has measured the noise itself.
+        if parent_score is not None and child_score is not None and not transition.score_range:
+            same_program = dropped == "comments_only" or (label == "nc" and transition.unchanged)
+            if math.isfinite(parent_score + child_score):
+                scores = Scores(parent_score, child_score, child_program, same_program)
         if transition.run not in self._run_names:
             self._run_names[transition.run] = _run_name(transition.run, log)
         return Entry(
@@ -131,10 +137,10 @@ class _Scanner:
             has_programs=transition.parent_code is not None and transition.child_code is not None,
             parent_program=_hash(parent_code),
             child_program=child_program,
-            parent_score=_working_score(transition.parent_metrics),
+            parent_score=parent_score,
             child_score=child_score,
-            is_repair=child_score is not None and is_broken(transition.parent_metrics),
-            scores=Scores.of(transition, child_program, same_program),
+            is_repair=child_score is not None and parent_score is None and is_broken(transition.parent_metrics),
+            scores=scores,
             text=self._spill.add(texts, write=may_be_sample),
             transition=spilled_transition,
         )

@@ -1,6 +1,5 @@
 """The last pass: writes the chosen samples as Parquet, in TRL's conversational prompt-completion form."""
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import accumulate, cycle
@@ -10,12 +9,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from eft.data.columns import column, lists, strings, structs
 from eft.data.entries import Entry, group
 from eft.data.where import COLUMNS
 
 _SHARD_BYTES = 128 << 20
 _ROW_GROUP_BYTES = 8 << 20
-_TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 # The columns that are not an entry's field of the same name.
 _FIELDS = {"run": "run_name", "conversation": "conversation_name"}
 described = attrgetter(*(_FIELDS.get(name, name) for name in COLUMNS))  # an entry's values, in the order of COLUMNS
@@ -41,32 +40,6 @@ def write_shard(folder: Path, name: str, entries: list[Entry], outcomes: Mapping
                 writer.write_table(table)
 
 
-def keep_earlier_shards(staging: Path, out: Path, patterns: Sequence[str]) -> bool:
-    """Put an earlier eft's files in place of the new ones, if they hold the same samples in fewer columns.
-
-    A training run knows its data by the files' bytes, and must still resume after the data is prepared again.
-    """
-    old, new = (
-        sorted(path.relative_to(folder) for pattern in patterns for path in folder.glob(pattern))
-        for folder in (out, staging)
-    )
-    if old != new or not all(_same_in_fewer_columns(out / name, staging / name) for name in old):
-        return False
-    for name in old:
-        shutil.copyfile(out / name, staging / name)
-    return True
-
-
-def _same_in_fewer_columns(old: Path, new: Path) -> bool:
-    try:
-        columns = pq.read_schema(old).names
-        if not set(columns) < set(pq.read_schema(new).names):
-            return False
-        return bool(pq.ParquetFile(old).read().equals(pq.ParquetFile(new).read(columns=columns)))
-    except (pa.ArrowException, OSError):  # it is damaged, and this command is the remedy
-        return False
-
-
 def _by_size(entries: Sequence[Entry], limit: int) -> list[list[Entry]]:
     batches: dict[int, list[Entry]] = {}
     for entry, start in zip(entries, accumulate((sum(e.text.sizes) for e in entries), initial=0), strict=False):
@@ -80,24 +53,20 @@ def _table(entries: list[Entry], labelled: bool) -> pa.Table:
     reasonings = [texts[-2] for texts in samples]
     answers = [texts[-1] for texts in samples]
     roles, contents = zip(*(turn for prompt in prompts for turn in prompt), strict=True)
-    turns = pa.StructArray.from_arrays([pa.array(roles), _strings(contents)], ["role", "content"])
-    replies = pa.StructArray.from_arrays(
-        [pa.array(["assistant"] * len(entries)), _strings(answers), _strings(reasonings)],
-        ["role", "content", "reasoning_content"],
+    turns = structs(role=column(roles, str), content=strings(contents))
+    replies = structs(
+        role=column(["assistant"] * len(entries), str), content=strings(answers), reasoning_content=strings(reasonings)
     )
     columns = {
-        "prompt": pa.ListArray.from_arrays(list(accumulate(map(len, prompts), initial=0)), turns),
-        "completion": pa.ListArray.from_arrays(list(range(len(entries) + 1)), replies),
-        "chat_template_kwargs": [{"enable_thinking": bool(reasoning)} for reasoning in reasonings],
+        "prompt": lists(turns, [len(prompt) for prompt in prompts]),
+        "completion": lists(replies, [1] * len(entries)),
+        "chat_template_kwargs": structs(enable_thinking=column([bool(reasoning) for reasoning in reasonings], bool)),
     }
     for name, values in zip(COLUMNS, zip(*map(described, entries), strict=True), strict=True):
-        if COLUMNS[name] is str:  # an id or a folder's name need not be valid Unicode
-            columns[name] = _strings([None if text is None else text.encode(errors="replace") for text in values])
-        else:
-            columns[name] = pa.array(values, _TYPES[COLUMNS[name]])
+        columns[name] = column(values, COLUMNS[name])
     if labelled:
-        columns["label"] = [entry.outcome == "imp" for entry in entries]
-    return pa.table(columns)
+        columns["label"] = column([entry.outcome == "imp" for entry in entries], bool)
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
 def _messages(prompt: Sequence[bytes]) -> list[tuple[str, bytes]]:
@@ -105,7 +74,3 @@ def _messages(prompt: Sequence[bytes]) -> list[tuple[str, bytes]]:
     system, *others = prompt
     turns = list(zip(cycle(["user", "assistant"]), others, strict=False))
     return [("system", system), *turns] if system else turns
-
-
-def _strings(texts: Sequence[bytes | None]) -> pa.Array:
-    return pa.array(texts, pa.binary()).view(pa.string())  # they are UTF-8 already

@@ -5,16 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, lru_cache
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import yaml
-from ahocorasick_rs import BytesAhoCorasick, Implementation
+from ahocorasick_rs import BytesAhoCorasick, Implementation, MatchKind
 
 from eft.tasks.restated import restated_task
 
 _PROMPTS_READ_CLOSELY = 2  # of each run
+_PHRASES_AT_ONCE = 64  # the most that ahocorasick_rs looks for with vector instructions
 # Data sets put their source in front of a task's own id.
 _SOURCE_PREFIX = re.compile(r"^(galapagos)?(algotune|adrs|alebench|math|alphaevolve)?")
 
@@ -28,7 +30,7 @@ class Match:
 @cache
 def _entries() -> list[tuple[Match, dict[str, Any]]]:
     """Held-out tasks first, so that they win over relatives."""
-    table = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+    table = yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), yaml.CSafeLoader)
     return [
         (Match(task, section == "held_out"), entry)
         for section in ("held_out", "relatives")
@@ -50,6 +52,7 @@ def _by_name() -> dict[str, Match]:
     return matches
 
 
+@lru_cache(maxsize=4096)
 def match_name(name: str) -> Match | None:
     return _by_name().get(_plain(name))
 
@@ -71,10 +74,22 @@ def _phrases() -> tuple[list[str], BytesAhoCorasick]:
     return phrases, BytesAhoCorasick([phrase.encode() for phrase in phrases], implementation=Implementation.DFA)
 
 
+@cache
+def _first_phrases() -> list[BytesAhoCorasick]:
+    """Searches for the phrases of each task's first list. They miss overlapping ones, but are several times as fast."""
+    phrases = sorted(
+        {phrase.encode() for _, entry in _entries() if "content" in entry for phrase in entry["content"][0]}
+    )
+    return [BytesAhoCorasick(some, MatchKind.LeftmostFirst) for some in batched(phrases, _PHRASES_AT_ONCE)]
+
+
 def match_content(*texts: bytes) -> Match | None:
-    """The task that these parts of a prompt show. One pass over the UTF-8 text finds every phrase."""
+    """The task that these parts of a prompt show. They are UTF-8."""
+    lowered = [text.lower() for text in texts]
+    if not any(search.find_matches_as_indexes(text) for search in _first_phrases() for text in lowered):
+        return None
     find = _phrases()[1].find_matches_as_indexes
-    return _match_phrases(frozenset(hit[0] for text in texts for hit in find(text.lower(), overlapping=True)))
+    return _match_phrases(frozenset(hit[0] for text in lowered for hit in find(text, overlapping=True)))
 
 
 @cache

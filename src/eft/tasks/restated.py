@@ -64,13 +64,21 @@ def _written_out(power: re.Match[str]) -> str:
     return (power[1] or power[3] or "1") + "0" * int(power[2] or power[4])
 
 
+def _whole_number(marked: re.Match[str]) -> str:
+    """A pattern for `#26#`: that number and no longer one. It begins with the digit, so that `re` can skip to it."""
+    first = marked[1][0]
+    rest = marked[1][1:]
+    return rf"{first}(?<!\d{first})(?<!\d\.{first}){rest}(?![.]?\d)"
+
+
 class _Signature:
     def __init__(self, fields: dict[str, Any], words: dict[str, str]) -> None:
         def compiled(key: str) -> list[re.Pattern[str]]:
             patterns = (re.sub(r"\{([a-z]+)\}", lambda name: words[name[1]], each) for each in fields.get(key, []))
-            return [re.compile(re.sub(r"#([^#]+)#", r"(?<!\\d)(?<!\\d\\.)\1(?![.]?\\d)", each)) for each in patterns]
+            return [re.compile(re.sub(r"#([^#]+)#", _whole_number, each)) for each in patterns]
 
-        self._must = compiled("must")
+        # A number is the quickest to look for, and most texts lack it.
+        self._must = sorted(compiled("must"), key=lambda pattern: not pattern.pattern[0].isdigit())
         self._clues = compiled("clues")
         self._unless = compiled("unless")
         self._needs: int = fields.get("needs", 0)
@@ -92,7 +100,7 @@ class _Signature:
 
 @cache
 def _signatures() -> list[tuple[str, _Signature]]:
-    table = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_bytes())
+    table = yaml.load(Path(__file__).with_suffix(".yaml").read_bytes(), yaml.CSafeLoader)
     return [(task, _Signature(fields, table["words"])) for task, each in table["tasks"].items() for fields in each]
 
 
