@@ -1,6 +1,7 @@
 """Wall time and peak memory of every command: on a small input, a usual one, and one of ten times that.
 
 python -m benchmarks.commands
+python -m benchmarks.commands --only sweep eft.run --sizes small usual
 
 The miniature model stands in for a real one, so that each command's own costs show.
 """
@@ -11,10 +12,11 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 import transformers
 
@@ -25,8 +27,24 @@ from eft.models.checkpoints import Provenance
 from eft.models.shapes import qwen3_5
 
 _EFT = (sys.executable, "-m", "eft")
+_SIZES = {"small": "Small", "usual": "Usual", "large": "Ten times"}
+_WRITE_NO_FOLDER = ("show", "tasks", "score", "eft.transitions", "eft.results")
+# Programs for the rows that use the Python interface. Each takes the arguments that follow its name.
+_FROM_PYTHON = {
+    "eft.run": "eft.run(*sys.argv[1:])",
+    "eft.transitions": "assert len(eft.transitions(sys.argv[1]))",
+    "eft.results": "assert len(eft.results(sys.argv[1]))",
+}
 _TINY = "model=tiny-qwen3.5"
 _BRIEF = "tasks=prism search=short max_new_tokens=16"
+
+
+class Row(NamedTuple):
+    """One line of the table."""
+
+    unit: str  # of the input that grows
+    amounts: tuple[int, ...]  # one for each size, or only the first if the command has no input that grows
+    command: Callable[[int], str]  # for an amount
 
 
 @dataclass(frozen=True)
@@ -42,7 +60,12 @@ class Inputs:
         return out
 
     def run(self, command: str) -> tuple[float, float]:
-        return measure.run([*_EFT, *shlex.split(command)], env={"EFT_CACHE": str(self.folder / "cache")})
+        """Run a stage, or a program of `_FROM_PYTHON`. Return its seconds and its peak GB."""
+        name, *arguments = shlex.split(command)
+        program = [*_EFT, name]
+        if name in _FROM_PYTHON:
+            program = [sys.executable, "-c", f"import sys, eft; {_FROM_PYTHON[name]}"]
+        return measure.run([*program, *arguments], env={"EFT_CACHE": str(self.folder / "cache")})
 
     def logs(self, rows: int) -> Path:
         """Of the paper's lengths."""
@@ -73,8 +96,8 @@ class Inputs:
         return path
 
 
-def rows(made: Inputs) -> dict[str, tuple[str, tuple[int, int, int], Callable[[int], str]]]:
-    """For each: what grows, its three amounts, and the command for an amount."""
+def rows(made: Inputs) -> dict[str, Row]:
+    """The rows by name. A name begins with the stage or the function that the row times."""
 
     def training(steps: int) -> str:
         return f"{_TINY} data={made.short_samples()} batch_size=4 trainer.max_steps={steps}"
@@ -85,30 +108,31 @@ def rows(made: Inputs) -> dict[str, tuple[str, tuple[int, int, int], Callable[[i
 
     rounds = "'~experiment' +about=Rounds '+steps={}' \"+each_round.collect='collect tasks=tammes_14 iterations=1'\""
     return {
-        "collect": ("attempts", (47, 235, 2350), lambda n: f"collect iterations={n // 47}"),
-        "prepare": ("rows", (300, 1000, 10_000), lambda n: f"prepare sources={made.logs(n)}"),
-        "show": ("rows", (300, 1000, 10_000), lambda n: f"show {_TINY} data={made.long_samples(n)} index={n // 10}"),
-        "sft dry_run": ("rows", (300, 1000, 10_000), lambda n: f"sft {_TINY} data={made.long_samples(n)} dry_run=true"),
-        "sft": ("steps", (2, 30, 300), lambda n: f"sft {training(n)}"),
-        "kto": (
-            "steps",
-            (2, 30, 300),
-            lambda n: f"kto {training(n)} model.path={made.output(f'sft {training(1)}')}/model",
+        "collect": Row("attempts", (47, 235, 2350), lambda n: f"collect iterations={n // 47}"),
+        "prepare": Row("rows", (300, 1000, 10_000), lambda n: f"prepare sources={made.logs(n)}"),
+        "show": Row("rows", (300, 1000, 10_000), lambda n: f"show {_TINY} data={made.long_samples(n)} index={n // 10}"),
+        "doctor": Row("model", (1,), lambda _: f"doctor {_TINY}"),
+        "sft dry_run": Row(
+            "rows", (300, 1000, 10_000), lambda n: f"sft {_TINY} data={made.long_samples(n)} dry_run=true"
         ),
-        "ttrl": (
+        "sft": Row("steps", (2, 30, 300), lambda n: f"sft {training(n)}"),
+        "kto": Row(
+            "steps", (2, 30, 300), lambda n: f"kto {training(n)} model.path={made.output(f'sft {training(1)}')}/model"
+        ),
+        "ttrl": Row(
             "steps of 32",
             (1, 10, 100),
             lambda n: f"ttrl {_TINY} {_BRIEF.replace('tasks', 'task')} parents=2 rollouts=16 steps={n}",
         ),
-        "rl": (
+        "rl": Row(
             "steps of 32",
             (1, 10, 100),
             lambda n: f"rl {_TINY} parents={made.searches(8)} prompts=4 rollouts=8 max_new_tokens=16 steps={n}",
         ),
-        "export": ("million weights", (4, 40, 400), lambda n: f"export checkpoint={made.checkpoint(n)}"),
-        "eval scripted": ("attempts", (20, 200, 2000), lambda n: f"eval {scripted(n)}"),
-        "eval model": ("attempts", (6, 300, 3000), lambda n: f"eval {_TINY} {_BRIEF} iterations={n // 3}"),
-        "probe": (
+        "export": Row("million weights", (4, 40, 400), lambda n: f"export checkpoint={made.checkpoint(n)}"),
+        "eval scripted": Row("attempts", (20, 200, 2000), lambda n: f"eval {scripted(n)}"),
+        "eval model": Row("attempts", (6, 300, 3000), lambda n: f"eval {_TINY} {_BRIEF} iterations={n // 3}"),
+        "probe": Row(
             "replies",
             (47, 470, 4700),
             lambda n: (
@@ -116,20 +140,16 @@ def rows(made: Inputs) -> dict[str, tuple[str, tuple[int, int, int], Callable[[i
                 f"samples={max(n // 470, 1)}"
             ),
         ),
-        "policy": (
-            "episodes",
-            (8, 128, 1280),
-            lambda n: f"policy scripted=true tasks=Pendulum-v1 budget={n} iterations={n}",
+        "policy": Row(
+            "episodes", (8, 128, 1280), lambda n: f"policy scripted=true tasks=Pendulum-v1 budget={n} iterations={n}"
         ),
-        "tasks": ("tasks", (1, 12, 100), lambda n: "tasks" + {1: " tasks=prism", 12: " tasks=offline"}.get(n, "")),
-        "score": (
-            "numbers",
-            (100, 50_000, 500_000),
-            lambda n: f"score task=first_autocorr_ineq program={made.program(n)}",
+        "tasks": Row("tasks", (1, 12, 100), lambda n: "tasks" + {1: " tasks=prism", 12: " tasks=offline"}.get(n, "")),
+        "score": Row(
+            "numbers", (100, 50_000, 500_000), lambda n: f"score task=first_autocorr_ineq program={made.program(n)}"
         ),
-        "report": ("attempts", (20, 200, 2000), lambda n: f"report runs={made.output(f'eval {scripted(n)}')}"),
-        "pipeline": ("steps", (1, 6, 60), lambda n: f"pipeline {rounds} rounds={n}"),
-        "sweep": (
+        "report": Row("attempts", (20, 200, 2000), lambda n: f"report runs={made.output(f'eval {scripted(n)}')}"),
+        "pipeline": Row("steps", (1, 6, 60), lambda n: f"pipeline {rounds} rounds={n}"),
+        "sweep": Row(
             "points",
             (1, 2, 20),
             lambda n: (
@@ -137,6 +157,9 @@ def rows(made: Inputs) -> dict[str, tuple[str, tuple[int, int, int], Callable[[i
                 f"extra.sft=trainer.max_steps=1 \"extra.eval='{_BRIEF} seeds=1 iterations=1'\""
             ),
         ),
+        "eft.run": Row("attempts", (47, 235, 2350), lambda n: f"eft.run collect iterations={n // 47}"),
+        "eft.transitions": Row("rows", (300, 1000, 10_000), lambda n: f"eft.transitions {made.logs(n)}"),
+        "eft.results": Row("attempts", (20, 200, 2000), lambda n: f"eft.results {made.output(f'eval {scripted(n)}')}"),
     }
 
 
@@ -146,24 +169,42 @@ def seconds_to_answer(*arguments: str) -> float:
     return time.perf_counter() - started
 
 
+def measured_line(name: str, row: Row, sizes: Sequence[str], made: Inputs) -> str:
+    """Run a row at these sizes, and return its line of the table."""
+    amounts = dict(zip(_SIZES, row.amounts, strict=False))
+    cells = []
+    for size in sizes:
+        if size not in amounts:
+            cells.append("")
+            continue
+        command = row.command(amounts[size])
+        if name not in _WRITE_NO_FOLDER:
+            command += f" out={made.folder}/{name.replace(' ', '-')}-{size}"
+        seconds, peak = made.run(command)
+        cells.append(f"{seconds:.1f} s, {peak:.2f} GB")
+    inputs = " / ".join(f"{amounts[size]:,}" for size in sizes if size in amounts)
+    return f"| `{name}` | {inputs} {row.unit} | {' | '.join(cells)} |"
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", help="rows, by name")
-    only = parser.parse_args().only
     transformers.logging.disable_progress_bar()
-    print(measure.machine())
-    for title, argument in (("--help", "--help"), ("an unknown key", "colour=red")):
-        print(f"Slowest answer to {title}: {max(seconds_to_answer(stage, argument) for stage in STAGES):.2f} s")
-    print("| Command | Input | Small | Usual | Ten times |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         made = Inputs(Path(scratch))
-        for name, (unit, amounts, command) in rows(made).items():
-            if only and name not in only:
-                continue
-            out = "" if name in ("show", "tasks", "score") else f" out={scratch}/{name.replace(' ', '-')}-%d"
-            figures = [made.run(command(amount) + out.replace("%d", str(amount))) for amount in amounts]
-            cells = " | ".join(f"{seconds:.1f} s, {peak:.2f} GB" for seconds, peak in figures)
-            print(f"| `{name}` | {' / '.join(f'{amount:,}' for amount in amounts)} {unit} | {cells} |", flush=True)
+        table = rows(made)
+        parser = argparse.ArgumentParser(description=__doc__)
+        parser.add_argument("--only", nargs="+", choices=["help", *table], default=["help", *table], help="rows")
+        parser.add_argument("--sizes", nargs="+", choices=list(_SIZES), default=list(_SIZES))
+        options = parser.parse_args()
+        print(measure.machine())
+        if "help" in options.only:
+            for title, argument in (("--help", "--help"), ("an unknown key", "colour=red")):
+                print(f"Slowest answer to {title}: {max(seconds_to_answer(stage, argument) for stage in STAGES):.2f} s")
+        sizes = [size for size in _SIZES if size in options.sizes]
+        print(f"| Command | Input | {' | '.join(_SIZES[size] for size in sizes)} |")
+        print("|---" * (2 + len(sizes)) + "|")
+        for name, row in table.items():
+            if name in options.only:
+                print(measured_line(name, row, sizes, made), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from pydantic import PositiveInt
 
 from eft.cli import STAGES, run_stage
 from eft.cli.lanes import run_in_lanes
-from eft.cli.steps import Step, check_all, check_here, refuse_problems, run_in_order, show_plan
+from eft.cli.steps import Step, check_all, check_here, fork_server_for, refuse_problems, run_in_order, show_plan
 from eft.config import Settings, UserPath
 from eft.errors import UserError
 from eft.identity import Identity
@@ -40,16 +40,19 @@ def main(config: Config) -> None:
     if config.dry_run:
         show_plan(check_all(steps))
         return
-    with open_run(config.out, Identity("pipeline")) as run:  # each stage guards its own settings
+    lanes = 1 if gpu_count() else min(config.cpu_lanes, usable_cores())
+    with (
+        open_run(config.out, Identity("pipeline")) as run,  # each stage guards its own settings
+        fork_server_for(steps if lanes == 1 else [], config.accelerate) as server,  # lanes have their own
+    ):
         checked = check_all(steps)
         refuse_problems(checked)
         run.start()
-        lanes = min(config.cpu_lanes, usable_cores())
-        if lanes > 1 and not gpu_count():
+        if lanes > 1:
             run_in_lanes(checked, lanes, config.out, config.accelerate)
-            say(config.about)  # again, beside the result
         else:
-            run_in_order(checked, config.accelerate, config.about)
+            run_in_order(checked, config.accelerate, server)
+        say(config.about)  # again, beside the result
         run.finish()
 
 

@@ -8,7 +8,18 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PositiveInt
 
 from eft.cli import run_stage
-from eft.cli.steps import Checked, Step, check_all, check_here, listed, refuse_problems, run_point, show_plan
+from eft.cli.fork_server import ForkServer
+from eft.cli.steps import (
+    Checked,
+    Step,
+    check_all,
+    check_here,
+    fork_server_for,
+    listed,
+    refuse_problems,
+    run_point,
+    show_plan,
+)
 from eft.config import Model, Settings, UserPath, one_or_many
 from eft.data.prepared import Prepared
 from eft.errors import UserError
@@ -41,13 +52,16 @@ def main(config: Config) -> None:
     if config.dry_run:
         show_plan(check_all(all_steps(config)))
         return
-    with open_run(config.out, Identity("sweep")) as run:  # each stage guards its own settings, so counts can be added
+    with (
+        open_run(config.out, Identity("sweep")) as run,  # each stage guards its own settings, so counts can be added
+        fork_server_for(all_steps(config) if config.launcher == "local" else [], config.accelerate) as server,
+    ):
         checked = check_all(all_steps(config))
         refuse_problems(checked)
         run.start()
         points = {count: [each for each in checked if each.step in point(config, count)] for count in counts(config)}
         missing = {count: steps for count, steps in points.items() if not all(each.finished for each in steps)}
-        outcomes = zip(missing, launch(config, list(missing.values())), strict=True)
+        outcomes = zip(missing, launch(config, list(missing.values()), server), strict=True)
         failures = {count: failure for count, failure in outcomes if failure}
         if 0 not in failures:
             report(config, {count: steps[-1].step.out for count, steps in points.items() if count not in failures})
@@ -102,10 +116,10 @@ def report(config: Config, evaluations: dict[int, Path]) -> None:
     Step.of("report", overrides, config.out / "report").run()
 
 
-def launch(config: Config, points: list[list[Checked]]) -> list[str | None]:
+def launch(config: Config, points: list[list[Checked]], server: ForkServer) -> list[str | None]:
     """Run the points, and return why each failed, or None."""
     if config.launcher == "local":
-        return [run_point(steps, config.accelerate) for steps in points]
+        return [run_point(steps, config.accelerate, server) for steps in points]
     import submitit
 
     if not submitit.SlurmExecutor.affinity() > 0:

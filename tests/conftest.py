@@ -101,4 +101,5 @@ def launched(monkeypatch):
         return SimpleNamespace(returncode=0)
 
     monkeypatch.setattr(steps, "subprocess", SimpleNamespace(run=run_here))
+    monkeypatch.setattr(steps.Step, "should_fork", lambda *_: False)
     return commands

@@ -8,13 +8,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import commands
 from eft import cli
 from eft.cli.compose import load_config
 from eft.config import PolicyConfig, SearchConfig, Settings, TrainingConfig
 from eft.errors import UserError
 from eft.identity import Identity
 from eft.runs import open_run
-from tests.helpers import ROOT, eft, entry, free_port, run, write_lines
+from tests.helpers import EFT, ROOT, eft, entry, free_port, run, write_lines
 
 
 @pytest.mark.parametrize(
@@ -62,6 +63,17 @@ def test_help_lists_the_keys_without_importing_torch(stage):
     assert done.returncode == 0
     assert f"usage: eft {stage}" in done.stdout
     assert not any(line.endswith(" torch") for line in done.stderr.splitlines())
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+@pytest.mark.parametrize("arguments", [["--help"], ["sft", "--help"]])
+def test_help_is_quiet_when_its_reader_has_stopped(arguments, unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer, "wb") as pipe:
+        variables = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+        done = subprocess.run([*EFT, *arguments], stdout=pipe, stderr=subprocess.PIPE, env=variables)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 @pytest.mark.parametrize(
@@ -115,6 +127,11 @@ def test_a_mistake_in_a_config_of_ones_own_is_named(name, text, error, tmp_path,
     monkeypatch.setenv("EFT_CONF", str(tmp_path))
     with pytest.raises(UserError, match=error):
         run("pipeline", name.replace("/", "="), "dry_run=true")
+
+
+def test_the_benchmark_has_a_row_for_every_command_and_function(tmp_path):
+    timed = {name.split()[0] for name in commands.rows(commands.Inputs(tmp_path))}
+    assert timed == {*cli.STAGES, "eft.run", "eft.transitions", "eft.results"}
 
 
 def test_every_model_loads_with_the_papers_settings():

@@ -40,10 +40,9 @@ STAGES = {
 def main() -> None:
     stage, *overrides = sys.argv[1:] or ["--help"]
     if stage in ("-h", "--help"):
-        print("usage: eft <stage> [key=value ...]\n")
-        for name, (_, summary) in STAGES.items():
-            print(f"  {name:<10}{summary}")
-        print("\n`eft <stage> --help` lists a stage's keys and their defaults.")
+        stages = "\n".join(f"  {name:<10}{summary}" for name, (_, summary) in STAGES.items())
+        advice = "`eft <stage> --help` lists a stage's keys and their defaults."
+        _print_help(f"usage: eft <stage> [key=value ...]\n\n{stages}\n\n{advice}")
         return
     try:
         script = _script_of(stage)
@@ -70,7 +69,7 @@ def run_stage[Config: Settings](stage: str, schema: type[Config], function: Call
     out = None
     try:
         if {"-h", "--help"} & set(sys.argv[1:]):
-            print(_help(stage, schema))
+            _print_help(_help(stage, schema))
             return
         config = load_config(stage, schema, sys.argv[1:])
         out = getattr(config, "out", None)
@@ -91,6 +90,14 @@ def _out_of_room(error: BaseException, out: Path | None) -> bool:
     """Whether an error came of a full disk. Libraries report one in their own ways, and torch.save not at all."""
     said_so = os.strerror(errno.ENOSPC) in "".join(traceback.format_exception(error))
     return said_so or (out is not None and out.exists() and is_full(out))
+
+
+def _print_help(text: str) -> None:
+    """Print the text. It is no error if the reader stops early, as `head` does."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # else Python would try again as it exits
 
 
 def _help(stage: str, schema: type[Settings]) -> str:

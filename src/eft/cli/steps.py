@@ -1,4 +1,4 @@
-"""Runs stages as fresh processes, for `eft pipeline` and `eft sweep`.
+"""Runs each stage in a process of its own, for `eft pipeline` and `eft sweep`.
 
 Nothing is remembered here. Each stage's script has `check(config, upcoming)`, which says whether its work is
 finished, and otherwise raises whatever it can foresee would stop that work.
@@ -9,13 +9,14 @@ import os
 import shlex
 import signal
 import subprocess
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from eft.cli import load_stage
+from eft.cli.fork_server import PYTHON, ForkServer
 from eft.data.parallel import run_all
 from eft.errors import UserError
 from eft.machine import die_with_parent, gpu_count
@@ -23,9 +24,10 @@ from eft.runs import NOTHING_UPCOMING, Upcoming
 from eft.terminal import say
 
 TRAINING_STAGES = ("sft", "kto", "ttrl", "rl")
-_CAN_PLAN = (*TRAINING_STAGES, "collect", "eval", "policy", "probe", "sweep")
+_SEARCH_STAGES = ("collect", "eval", "policy", "probe")
+_CAN_PLAN = (*TRAINING_STAGES, *_SEARCH_STAGES, "sweep")
 _READ_PREPARED_DATA = ("sft", "kto", "sweep")
-_PYTHON = (sys.executable, "-P")  # -P keeps the working folder off the import path
+_KEYS_OF_WEIGHTS = ("model", "model.path", "checkpoints")
 # After SIGTERM, torch's launcher would kill its ranks in 30 s. A 9B model's checkpoint is 125 GB.
 _TIME_TO_SAVE = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "3600"}
 
@@ -59,10 +61,28 @@ class Step:
         launcher = []
         if self.stage in TRAINING_STAGES and (accelerate or gpu_count() > 1):
             launcher = ["-m", "accelerate.commands.launch", *(["--config_file", str(accelerate)] if accelerate else [])]
-        return [*_PYTHON, *launcher, "-m", "eft", *self.arguments]
+        return [*PYTHON, *launcher, "-m", "eft", *self.arguments]
 
-    def run(self, accelerate: Path | None = None) -> None:
-        if subprocess.run(self.command(accelerate), env=environment(), preexec_fn=end_with_us).returncode:
+    def should_fork(self, accelerate: Path | None) -> bool:
+        """Whether to start it from a `ForkServer`: it loads a model on the CPU, and needs no launcher.
+
+        Libraries may open the GPU as they are imported, after which a fork could not use it.
+        """
+        needs_launcher = self.stage in TRAINING_STAGES and accelerate is not None
+        return self.loads_a_model and not needs_launcher and not gpu_count()
+
+    @property
+    def loads_a_model(self) -> bool:
+        """A guess from the command alone. If it is wrong, the step only starts more slowly."""
+        names_weights = any(override.partition("=")[0] in _KEYS_OF_WEIGHTS for override in self.overrides)
+        return self.stage in (*TRAINING_STAGES, "export") or (self.stage in _SEARCH_STAGES and names_weights)
+
+    def run(self, accelerate: Path | None = None, server: ForkServer | None = None) -> None:
+        if server and self.should_fork(accelerate):
+            status = server.fork(self.arguments).wait()
+        else:
+            status = subprocess.run(self.command(accelerate), env=environment(), preexec_fn=end_with_us).returncode
+        if status:
             raise self.failure()
 
     def failure(self) -> UserError:
@@ -77,6 +97,15 @@ def environment() -> dict[str, str]:
 def end_with_us() -> None:
     """Call in a step's process, which would otherwise outlive a killed pipeline and keep its folder locked."""
     die_with_parent(signal.SIGTERM)  # on which training saves first
+
+
+@contextmanager
+def fork_server_for(steps: Sequence[Step], accelerate: Path | None) -> Iterator[ForkServer]:
+    """A server for steps that run in order. Open it before checking them, so that it imports in the meantime."""
+    with closing(ForkServer(environment(), end_with_us)) as server:
+        if not gpu_count() and any(step.should_fork(accelerate) for step in steps):
+            server.start()
+        yield server
 
 
 @dataclass(frozen=True)
@@ -110,27 +139,25 @@ def refuse_problems(checked: Sequence[Checked]) -> None:
         raise UserError(f"`{blocked[0].step}` would fail: {blocked[0].problem}.{others}")
 
 
-def run_in_order(checked: Sequence[Checked], accelerate: Path | None, caveat: str = "") -> None:
+def run_in_order(checked: Sequence[Checked], accelerate: Path | None, server: ForkServer | None) -> None:
     for number, each in enumerate(checked, 1):
         announce(number, checked)
-        if caveat and number == len(checked):
-            say(caveat)  # again, beside the result
         if not each.finished:
-            each.step.run(accelerate)
-            if each.step.stage == "prepare":
-                check_on_the_new_data([later.step for later in checked[number:] if not later.finished])
+            each.step.run(accelerate, server)
+            recheck_after(each.step, [later.step for later in checked[number:] if not later.finished])
 
 
-def check_on_the_new_data(steps: Sequence[Step]) -> None:
-    """Too few samples or tasks for a late step show only now, and still before any training."""
-    if readers := [step for step in steps if step.stage in _READ_PREPARED_DATA]:
-        refuse_problems(check_all(readers, Upcoming(tuple(step.out for step in steps))))
+def recheck_after(ended: Step, unfinished: Sequence[Step]) -> None:
+    """After `prepare`, check the steps that read samples again. Too few samples or tasks show only now."""
+    readers = [step for step in unfinished if step.stage in _READ_PREPARED_DATA]
+    if ended.stage == "prepare" and readers:
+        refuse_problems(check_all(readers, Upcoming(tuple(step.out for step in unfinished))))
 
 
-def run_point(checked: Sequence[Checked], accelerate: Path | None) -> str | None:
+def run_point(checked: Sequence[Checked], accelerate: Path | None, server: ForkServer | None = None) -> str | None:
     """As `run_in_order`, but a failure is returned, so that a sweep's other points go on."""
     try:
-        run_in_order(checked, accelerate)
+        run_in_order(checked, accelerate, server)
     except UserError as error:
         return str(error)
     return None
@@ -173,7 +200,7 @@ def _reads_upcoming_work(step: Step, upcoming: Upcoming) -> bool:
 def _dry_run(step: Step, overrides: Sequence[str]) -> bool:
     """Have the stage print its cost. False if it fails."""
     arguments = Step.of(step.stage, [*overrides, "dry_run=true"], step.out).arguments
-    return subprocess.run([*_PYTHON, "-m", "eft", *arguments]).returncode == 0
+    return subprocess.run([*PYTHON, "-m", "eft", *arguments]).returncode == 0
 
 
 def announce(number: int, checked: Sequence[Checked]) -> None:
