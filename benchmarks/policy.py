@@ -6,6 +6,7 @@ python -m benchmarks.policy
 import argparse
 import asyncio
 import gc
+import os
 import time
 from collections.abc import Sequence
 from multiprocessing import get_context
@@ -53,6 +54,23 @@ def _listed(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+def round_trip_seconds(trips: int = 100_000) -> float:
+    """The CPU time to pass a byte to another process on the same core and back. Every confined step needs as much."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    there = os.pipe()
+    back = os.pipe()
+    if (partner := os.fork()) == 0:
+        for _ in range(trips):
+            os.write(back[1], os.read(there[0], 1))
+        os._exit(0)
+    started = time.process_time()
+    for _ in range(trips):
+        os.write(there[1], b".")
+        os.read(back[0], 1)
+    usage = os.wait4(partner, 0)[2]
+    return (time.process_time() - started + usage.ru_utime + usage.ru_stime) / trips
+
+
 async def compare(tasks: Sequence[Task], episodes: int | None, repeats: int) -> None:
     gc.freeze()  # as in our servers; else the collector would slow the plain loop on images
     with get_context("fork").Pool(usable_cores()) as pool:
@@ -87,6 +105,7 @@ def main() -> None:
     tasks = resolve(options.tasks, TaskSources())
     print(measure.machine(), "\n| Environment | Episodes | Plain, s | Confined, s | Ratio |\n|---" + "|---:" * 4 + "|")
     asyncio.run(compare(tasks, options.episodes, options.repeats))
+    print(f"\nA bare round trip through two pipes takes {round_trip_seconds() * 1e6:.1f} µs")
 
 
 if __name__ == "__main__":

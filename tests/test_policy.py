@@ -136,6 +136,15 @@ while pending:
         assert "Error" in played("Pendulum-v1", policy("return 0", top=f"import {module}")).failed.error
 
 
+def test_scipy_is_loaded_ahead_only_for_a_policy_that_names_it_and_works_in_any():
+    def output(name):
+        top = f"import importlib, sys\nprint({name} in sys.modules, importlib.import_module({name}).brentq.__name__)"
+        return played("Pendulum-v1", policy("return 0", top=top), cases=[0]).output.split()
+
+    assert output("'scipy.optimize'") == ["True", "brentq"]
+    assert output("'sci' + 'py.optimize'") == ["False", "brentq"]
+
+
 def test_a_score_does_not_depend_on_the_number_of_cores():
     code = policy("return [random.random() + len(seen)]", "seen.append(index)", "import random\nseen = []")
     assert len({tuple(played("Pendulum-v1", code, cases=range(5), workers=n).returns) for n in (1, 2, 5)}) == 1

@@ -125,9 +125,10 @@ async def play_seeds(
     settings = {"env_id": environment.id, "max_steps": environment.meta["max_episode_steps"], "seconds": seconds}
     settings |= {"at_random": files is None, "glimpse": feedback, "record": record, "frames": frames}
     adapter = {ADAPTER: f"from {player.__name__} import serve"}
-    judge = Path(__file__).with_name("episodes.py")
-    confined = ForkerSetup((*ForkerSetup().preload, player.__name__), hidden=environment.simulators)
-    simulator = ForkerSetup((*environment.modules, f"{__package__}.{judge.stem}"), trusted=True)
+    judge = Path(__file__).with_name("judge.py")
+    confined = ForkerSetup((*_libraries_for(files or {}), player.__name__), hidden=environment.simulators)
+    # runpy, which runs the judge, would import pkgutil in each job.
+    simulator = ForkerSetup((*environment.modules, "pkgutil", f"{__package__}.{judge.stem}"), trusted=True)
     access = Access(judge_writes=record or frames)
 
     async def play_share(share: dict[int, int]) -> Played:
@@ -145,3 +146,10 @@ async def play_seeds(
     played = next((episode.index + 1 for episode in episodes if episode.lost), len(episodes))
     unplayed = [Episode(index, error="not played, since an earlier episode failed") for index, _ in chosen[played:]]
     return Played([*episodes[:played], *unplayed], parts[0].output if feedback else "")
+
+
+def _libraries_for(files: Files) -> tuple[str, ...]:
+    """The modules to load ahead of a policy. SciPy makes a process slower to fork, and few policies use it."""
+    if any(b"scipy" in content for content in files.values()):
+        return ForkerSetup().preload
+    return ("numpy.random",)

@@ -18,6 +18,7 @@ from eft.tasks.gym.camera import Camera, draw_off_screen
 from eft.tasks.gym.spaces import repairer
 
 _MAX_ACTION_BYTES = 1 << 20
+_READ_BYTES = 448  # each read allocates this much, and Python is quickest with objects of up to 512 bytes
 _MAX_ERROR_CHARACTERS = 2000
 _SHORTEST_ALARM_SECONDS = 0.05
 
@@ -88,7 +89,7 @@ def _connect(source: int, sink: int) -> tuple[int, Callable[[Any], Any]]:
     """The id of the policy's process, and a function that sends it a message and returns its answer."""
     pack = msgpack.Packer(default=player.encode).pack
     pipe = os.fdopen(source, "rb", buffering=0)
-    answers = msgpack.Unpacker(pipe, read_size=player.READ_BYTES, max_buffer_size=_MAX_ACTION_BYTES)
+    answers = msgpack.Unpacker(pipe, read_size=_READ_BYTES, max_buffer_size=_MAX_ACTION_BYTES)
 
     def ask(message: Any) -> Any:
         request = pack(message)

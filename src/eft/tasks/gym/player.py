@@ -20,8 +20,8 @@ from eft.sandbox import candidate
 from eft.sandbox.job import Invalid
 
 POLICY = "policy.py"
-READ_BYTES = 1 << 16
 
+_READ_BYTES = 1 << 16
 _ARRAY = 1  # our msgpack extension type
 _LARGE = 128  # numbers; a larger array travels as bytes
 
@@ -36,7 +36,7 @@ def serve(source: int, sink: int, files: Mapping[str, bytes], meta: Mapping[str,
     pack = msgpack.Packer(default=candidate.plain, unicode_errors="replace").pack
     os.write(sink, pack(os.getpid()))
     with os.fdopen(source, "rb", buffering=0) as pipe:
-        for message in msgpack.Unpacker(pipe, read_size=READ_BYTES, ext_hook=_decode, strict_map_key=False):
+        for message in msgpack.Unpacker(pipe, read_size=_READ_BYTES, ext_hook=_decode, strict_map_key=False):
             try:
                 if type(message) is int:
                     if message > 0:
@@ -79,9 +79,11 @@ def _new_policy(folder: Path, meta: Mapping[str, Any], episode: int) -> Any:
 
 def encode(value: Any) -> Any:
     """For msgpack, on the environment's side: what it cannot pack by itself."""
-    if isinstance(value, np.ndarray) and value.size > _LARGE and value.dtype.kind in "biuf":
+    if not isinstance(value, np.ndarray):
+        return listed(value)
+    if value.size > _LARGE and value.dtype.kind in "biuf":
         return msgpack.ExtType(_ARRAY, msgpack.packb([value.dtype.str, value.shape, value.tobytes()]))
-    return listed(value)
+    return value.tolist()
 
 
 def listed(value: Any) -> Any:
