@@ -1,7 +1,7 @@
 """The part of vLLM that `eft ttrl` uses, over a real model: completions of token ids, and adapters loaded by path.
 
 Like vLLM on Qwen3.5, it loads tensors whose names match no layer without a word. With $FORGETFUL it matches none
-but the head's.
+but the head's. It applies the head's only with --enable-lora-embedding-modules.
 """
 
 import json
@@ -26,7 +26,8 @@ def load(folder):
     changed = {}
     for name, weight in model.named_parameters():
         key = f"base_model.model.{name.removesuffix('weight')}lora_%s.weight"
-        if key % "A" in tensors and ("lm_head" in name or "FORGETFUL" not in os.environ):
+        applies = "--enable-lora-embedding-modules" in sys.argv if "lm_head" in name else "FORGETFUL" not in os.environ
+        if key % "A" in tensors and applies:
             changed[name] = weight + config["lora_alpha"] / config["r"] * tensors[key % "B"] @ tensors[key % "A"]
     return changed
 

@@ -3,6 +3,7 @@ import shutil
 import subprocess
 from contextlib import nullcontext
 from dataclasses import replace
+from fractions import Fraction
 from statistics import fmean
 from types import SimpleNamespace
 
@@ -143,7 +144,15 @@ def test_it_counts_a_groups_prompt_once_and_stops_at_its_token_budget(lab, learn
     monkeypatch.setattr(Learner, "log_probs", None)  # without a KL penalty there is no reference pass
     logged = []
     monkeypatch.setattr(many_tasks, "wandb_run", lambda *_: nullcontext(SimpleNamespace(log=logged.append)))
+    shares = [0]
+
+    def bar(title, total):
+        return nullcontext(lambda steps=1, note="": shares.append(shares[-1] + Fraction(steps, total)))
+
+    monkeypatch.setattr(many_tasks, "progress", bar)
     run("rl", *command(lab, tmp_path, f"token_budget={counts[0] + 1}", "wandb=true"))
+    assert shares == sorted(shares)
+    assert shares[-1] == 1  # the bar is full, though steps were left
     assert [(each["step"], "rewards.low" in each) for each in logged] == [(1, True), (2, True)]
     stage = read(tmp_path / "model/eft.json")["stages"][-1]
     assert (stage["steps"], stage["samples"], stage["choices"]["trained_tokens"]) == (2, 64, sum(counts))

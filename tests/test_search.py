@@ -181,7 +181,7 @@ _FAKE_VLLM = """#!{python}
 import json, os, sys
 sys.path.insert(0, {root!r})
 from tests.stand_in import StandIn
-json.dump([os.getpid(), sys.argv], open({record!r}, "w"))
+json.dump([os.getpid(), sys.argv, os.environ["VLLM_HOST_IP"], os.environ["GLOO_SOCKET_IFNAME"]], open({record!r}, "w"))
 server = StandIn(int(sys.argv[sys.argv.index("--port") + 1]))
 if "DIES" in os.environ:
     server.answer = lambda _: print("EngineDeadError: out of blocks", flush=True) or os._exit(1)
@@ -221,7 +221,8 @@ def test_on_a_gpu_machine_vllm_is_started_and_stopped(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     assert len(search(tmp_path / "out", f"model.path={tmp_path}")) == 6
-    pid, arguments = read(tmp_path / "record")
+    pid, arguments, *workers_network = read(tmp_path / "record")
+    assert workers_network == ["127.0.0.1", "lo"]
     assert not psutil.pid_exists(pid)
     assert "--host 127.0.0.1 --enable-prefix-caching --language-model-only" in " ".join(arguments)
     assert "--data-parallel-size 2" in " ".join(arguments)

@@ -21,6 +21,8 @@ from eft.terminal import say
 
 SERVED_NAME = "eft"
 NO_TELEMETRY = {"VLLM_NO_USAGE_STATS": "1"}  # it would report the machine and the model to its makers
+# Its workers talk to each other over sockets of their own, which would otherwise be on the machine's public address.
+_WORKERS_ON_LOOPBACK = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo"}
 _START_SECONDS = 1800
 # With these, vLLM's own process group would try to join that of the training ranks.
 _OF_A_LAUNCHER = re.compile(r"TORCHELASTIC_|MASTER_|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)$")
@@ -63,7 +65,7 @@ async def serving(
     # FlashInfer compiles kernels as it starts, with the environment's ninja. Seeded requests never use its sampler.
     path = os.pathsep.join([str(Path(vllm).parent), os.environ.get("PATH", os.defpath)])
     defaults = {"VLLM_USE_FLASHINFER_SAMPLER": "0", "VLLM_ENGINE_READY_TIMEOUT_S": str(_START_SECONDS), **NO_TELEMETRY}
-    environment = {**defaults, **inherited, "PATH": path, **variables}
+    environment = {**defaults, **inherited, **_WORKERS_ON_LOOPBACK, "PATH": path, **variables}
     log.unlink(missing_ok=True)
     with supervised(command, log, environment) as server:
         await _wait_until_healthy(server, port, log)

@@ -168,6 +168,8 @@ def _server(config: LearningConfig) -> AbstractAsyncContextManager[Connection | 
     rank = next((rank for rank in _VLLM_RANKS if rank >= config.lora.rank), config.lora.rank)
     options = ["--gpu-memory-utilization", str(config.vllm_memory), "--logprobs-mode", "processed_logprobs"]
     options += ["--max-model-len", str(config.model.max_length), "--enable-lora", "--max-lora-rank", str(rank)]
+    if config.lora_head:
+        options.append("--enable-lora-embedding-modules")  # else it skips the head's part of an adapter
     variables = {"VLLM_ALLOW_RUNTIME_LORA_UPDATING": "True", "CUDA_VISIBLE_DEVICES": _own_gpu()}
     # Servers that start together would write their compiled graphs over each other's.
     compiled = Path(os.environ.get("VLLM_CACHE_ROOT") or cache_dir("vllm"))

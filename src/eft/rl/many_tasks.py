@@ -2,8 +2,8 @@
 
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from statistics import fmean
@@ -22,7 +22,7 @@ from eft.runs import open_run
 from eft.sandbox.client import Sandbox
 from eft.search.event_loop import run_to_the_end
 from eft.search.reply_scorer import ReplyScorer
-from eft.terminal import progress, warn
+from eft.terminal import Advance, progress, warn
 from eft.tracking import use_wandb, wandb_run
 
 _STATE = "resume"  # the last step's adapter and optimiser, until the run has finished
@@ -119,7 +119,7 @@ async def _learn(plan: RLPlan, start: Callable[[], None], log: Callable[[dict[st
                 publish(f"checkpoint-{step}")
             log(loop.metrics[-1])
 
-        with progress("Rollouts", config.steps * config.rollouts_per_step) as advance:
+        with _progress(loop, config.token_budget) as advance:
             await loop.run(advance, on_step, config.token_budget)
         if hardware.rank() == 0:
             publish("model")
@@ -128,6 +128,30 @@ async def _learn(plan: RLPlan, start: Callable[[], None], log: Callable[[dict[st
         warn(f"{too_long} prompts left no room for a reply in the model's context, and were not trained on.")
     if not loop.trained_tokens:
         warn("No step made an update, so the model is the one that the run started from.")
+
+
+@contextmanager
+def _progress(loop: LearningLoop, token_budget: int | None) -> Iterator[Advance]:
+    """A bar of the rollouts. With a token budget, it shows the percent of the way to whichever limit is nearer."""
+    all_rollouts = loop.config.steps * loop.config.rollouts_per_step
+    if token_budget is None:
+        with progress("Rollouts", all_rollouts) as advance:
+            yield advance
+        return
+    rollouts = 0
+    shown = 0
+    with progress("Percent done", 100) as advance_percent:
+
+        def count_rollouts(steps: int = 1, note: str = "") -> None:
+            nonlocal rollouts, shown
+            rollouts += steps
+            percent = min(max(100 * rollouts // all_rollouts, 100 * loop.trained_tokens // token_budget), 100)
+            counts = f"{rollouts:,} rollouts, {loop.trained_tokens:,} of {token_budget:,} tokens"
+            advance_percent(percent - shown, f"{counts}, {note}" if note else counts)
+            shown = percent
+
+        yield count_rollouts
+        count_rollouts(0)  # for the tokens of the last update
 
 
 def _provenance(plan: RLPlan, loop: LearningLoop) -> Provenance:

@@ -79,11 +79,15 @@ class ServedGenerator:
                 if gap < _PROBE_TOLERANCE * change:
                     break
             else:
+                flags = "--logprobs-mode processed_logprobs"
+                way_out = "serve=local"
+                if name == "head":
+                    flags += " --enable-lora-embedding-modules"
+                    way_out = "lora_head=false"
                 raise UserError(
                     f"the server does not apply adapters to the {name} as the trainer does: a trial one moves "
                     f"log-probabilities by {change:.2g}, and the server's are {gap:.2g} off. Check that it serves the "
-                    f"same weights with --logprobs-mode processed_logprobs, or set "
-                    f"{'lora_head=false' if name == 'head' else 'serve=local'}"
+                    f"same weights with {flags}, or set {way_out}"
                 )
 
     async def _compare(self, learner: Learner, prompt: Prompt) -> tuple[float, float]:
