@@ -4,7 +4,7 @@ The steps do not depend on the number of ranks, so neither does the gradient.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import count
+from itertools import batched, count
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def deal[Item](
             batches.append([item])
     batches.sort(key=lambda batch: padded_size(batch, length), reverse=True)
     batches += [[] for _ in range(-len(batches) % ranks)]
-    return [batches[start : start + ranks] for start in range(0, len(batches), ranks)]
+    return [list(micro_step) for micro_step in batched(batches, ranks)]
 
 
 def padded_size[Item](batch: Sequence[Item], length: Callable[[Item], int]) -> int:
