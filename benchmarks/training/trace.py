@@ -107,7 +107,7 @@ def trace(architecture: Any, sample: Sample, recomputation: Recomputation, paper
 
 def _model(architecture: Any, counter: Counter) -> Any:
     def attend(module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, **__: Any) -> Any:
-        return _Attention.apply(counter, query, key, value), None  # type: ignore[no-untyped-call]
+        return _Attention.apply(counter, query, key, value), None
 
     AttentionInterface.register("traced", attend)
     model = build_on_meta(architecture, ON_H200S).train()

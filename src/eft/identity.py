@@ -133,7 +133,7 @@ def digest_files(paths: Iterable[Path]) -> str:
     state = xxhash.xxh3_128()
     for path in sorted(paths):
         with path.open("rb") as file:
-            hashlib.file_digest(file, lambda: state)  # type: ignore[arg-type, return-value]
+            hashlib.file_digest(file, lambda: state)
     return state.hexdigest()
 
 

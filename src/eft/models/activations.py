@@ -69,7 +69,7 @@ def _saved_bytes(model: Any, tokens: int, placement: Placement) -> Any:
 
 def delta_rule_keeping_what_fla_does(query: Tensor, key: Tensor, value: Tensor, g: Tensor, beta: Tensor) -> Any:
     """A stand-in for planning a GPU's memory on another machine. It computes nothing."""
-    return _KeepsWhatFlaDoes.apply(query, key, value, g, beta), None  # type: ignore[no-untyped-call]
+    return _KeepsWhatFlaDoes.apply(query, key, value, g, beta), None
 
 
 class _KeepsWhatFlaDoes(torch.autograd.Function):

@@ -22,7 +22,7 @@ def blocked_attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor
     Several query heads may share one head of keys and values.
     """
     query = (query * scale).to(value.dtype)
-    attended: Tensor = _BlockedAttention.apply(query, key.to(value.dtype), value, visible)  # type: ignore[no-untyped-call]
+    attended: Tensor = _BlockedAttention.apply(query, key.to(value.dtype), value, visible)
     return attended
 
 

@@ -22,7 +22,7 @@ def fused(function: Elementwise, *inputs: Tensor, weight: Tensor | None = None, 
     call = _Call(function, len(inputs), constants)
     # A copy, because ZeRO-3 may have released the parameter itself by the time that the outputs are made again.
     weights = [] if weight is None else [weight.to(torch.float32, copy=True)]
-    outputs: tuple[Tensor, ...] = _Fused.apply(call, *inputs, *weights)  # type: ignore[no-untyped-call]
+    outputs: tuple[Tensor, ...] = _Fused.apply(call, *inputs, *weights)
     return outputs
 
 
