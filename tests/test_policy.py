@@ -6,7 +6,8 @@ from itertools import pairwise
 
 import gymnasium
 import numpy as np
-import psutil
+import psutilfrom itertools import accumulate
+
 import pytest
 from gymnasium import spaces
 from hypothesis import given
@@ -264,7 +265,8 @@ def test_a_coding_agent_completes_a_run_over_http_and_cannot_overspend(tmp_path,
 
     steps = lines(workspace / "feedback/submit_000/episodes/ep_002/trajectory.jsonl")
     assert steps[0]["obs"] == gymnasium.make("Pendulum-v1").reset(seed=seeds("training")[7])[0].tolist()
-    assert sum(step["reward"] for step in steps) == answers[7]["body"]["summary"]["returns"][2]
+    *_, added_in_order = accumulate(step["reward"] for step in steps)  # `sum` rounds in another way
+    assert added_in_order == answers[7]["body"]["summary"]["returns"][2]
 
     kinds = ["first", "parametric", "synthesis", "rollback", "retest", "retest", "retest"]
     assert [each["edit"] for each in found["submissions"]] == kinds
