@@ -174,8 +174,11 @@ def main() -> None:
     print(measure.machine())
     print("| Rollouts | Prompt tokens | Type | Plain, s | eft, s | Lead | Same replies | Cosine of the updates |")
     print("|---" * 8 + "|")
+    settings = [["rollouts=16"], ["rollouts=64", "parents=1"]]
+    if hardware.has_fast_bf16():
+        settings.append(["rollouts=16", "model.bf16=false"])
     with tempfile.TemporaryDirectory() as out:
-        for setting in (["rollouts=16", "model.bf16=false"], ["rollouts=16"], ["rollouts=64", "parents=1"]):
+        for setting in settings:
             overrides = [*common, *setting, f"out={out}", *options.overrides]
             asyncio.run(compare(load_config("ttrl", TestTimeRL, overrides), options.repeats))
 

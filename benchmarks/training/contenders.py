@@ -59,7 +59,7 @@ def eft(spec: dict[str, Any], timer: Timer) -> None:
     overrides += [
         f"model.path={spec['model']}",
         f"trainer.max_steps={spec['steps']}",
-        "trainer.bf16=true",
+        f"trainer.bf16={spec['bf16']}",
         "wandb=false",
     ]
     config = load_config(
@@ -89,12 +89,12 @@ def trl(spec: dict[str, Any], timer: Timer) -> None:
     from eft.models.attention import best_attention
     from eft.models.kernels import loads
 
-    dtype = "bfloat16" if spec["zero"] else "float32"
+    dtype = "bfloat16" if spec["zero"] and spec["bf16"] else "float32"
     settings = _shared_settings(spec) | {
         "max_length": None,
         "activation_checkpointing": spec["recompute_every"] > 0,
         "activation_checkpointing_kwargs": {"every_n_layers": max(spec["recompute_every"], 1)},
-        "model_init_kwargs": {"dtype": dtype, "attn_implementation": best_attention(bf16=True)},
+        "model_init_kwargs": {"dtype": dtype, "attn_implementation": best_attention(spec["bf16"])},
         "use_liger_kernel": torch.cuda.is_available() and loads("liger_kernel"),
         "pad_to_multiple_of": None,
     }
@@ -159,7 +159,7 @@ def _shared_settings(spec: dict[str, Any]) -> dict[str, Any]:
         "gradient_accumulation_steps": spec["batch_size"] // spec["micro_batch"] // spec["ranks"],
         "max_steps": spec["steps"],
         "learning_rate": 1e-5,
-        "bf16": True,
+        "bf16": spec["bf16"],
         "use_cpu": not torch.cuda.is_available(),
         "deepspeed": spec["zero"],
         "save_strategy": "no",

@@ -37,9 +37,10 @@ def seconds(model: Any, prompt: int, reply: int, ours: bool) -> float:
 def main() -> None:
     name, divisor = ("qwen3.5-2b", 1) if torch.cuda.is_available() else ("qwen3.5-mini", 64)
     lengths = finch_like.lengths(BATCH, 0, divisor)
+    dtype = torch.bfloat16 if hardware.has_fast_bf16() else torch.float32
     with tempfile.TemporaryDirectory() as scratch:
         folder = workload.make_model(name, Path(scratch))
-        fast, plain = (load_model(folder, torch.bfloat16).to(hardware.device()).train() for _ in range(2))
+        fast, plain = (load_model(folder, dtype).to(hardware.device()).train() for _ in range(2))
     score_replies_only(fast)
     plain.activation_checkpointing_enable()
     # The better of two, since the first pass at a new length also builds kernels.

@@ -19,6 +19,7 @@ from benchmarks import measure
 from benchmarks.training import workload
 from eft.data.prepared import Prepared
 from eft.machine import usable_cores
+from eft.models import hardware
 from eft.models.chat import load_tokenizer
 from eft.training.arguments import zero_config
 from eft.training.samples import load_samples
@@ -41,7 +42,8 @@ def main() -> None:
     parser.add_argument("--levers", nargs="+", default=[], help="compare eft with itself under each of these overrides")
     options = parser.parse_args()
 
-    print(f"{GPUS} × {torch.cuda.get_device_name()}" if GPUS else measure.machine())
+    bf16 = hardware.has_fast_bf16()
+    print(f"{GPUS} × {torch.cuda.get_device_name()}" if GPUS else measure.machine(), "in bf16" if bf16 else "in fp32")
     print(
         "| Model | Stage | Ranks | Contender | Tokens/s, median (range) | eft's lead | Peak GB |\n" + "|---" * 7 + "|"
     )
@@ -55,7 +57,7 @@ def main() -> None:
             )
             for stage, ranks in product(options.stages, options.ranks):
                 spec = {"model": str(model), "data": str(data), "stage": stage, "ranks": ranks, "overrides": []}
-                spec |= {"batch_size": batch_size, "steps": options.repeats + 1}
+                spec |= {"batch_size": batch_size, "steps": options.repeats + 1, "bf16": bf16}
                 ours = None
                 for label, python, settings in _contenders(options, stage, ranks):
                     try:
