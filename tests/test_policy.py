@@ -2,12 +2,11 @@ import asyncio
 import json
 import subprocess
 import sys
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import gymnasium
 import numpy as np
-import psutilfrom itertools import accumulate
-
+import psutil
 import pytest
 from gymnasium import spaces
 from hypothesis import given
