@@ -15,7 +15,7 @@ from eft.sandbox.job import Access
 MEMFD_CREATE = """
 libc = ctypes.CDLL(None, use_errno=True)
 if libc.memfd_create(b"name", 0) < 0:
-    raise OSError(ctypes.get_errno(), "no memfd")
+    raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
 """
 
 

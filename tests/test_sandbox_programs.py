@@ -158,7 +158,7 @@ def test_the_task_and_the_user_each_grant_one_thing_and_no_more(tmp_path, monkey
 
 
 def test_a_pool_of_the_default_size_keeps_to_the_limit_on_processes(tmp_path):
-    pool = "import multiprocessing; workers = len(multiprocessing.Pool()._pool); time.sleep(0.3)"
+    pool = "import multiprocessing; workers = len(multiprocessing.get_context('fork').Pool()._pool); time.sleep(0.3)"
     assert values(call(f"{pool}; return workers", processes=2)) == [1]
     task = third_party_task(tmp_path, f"import time\n{pool}\nevaluate = lambda _: {{'combined_score': workers}}")
     assert evaluate(task, limits=Limits(processes=3)).metrics == {"combined_score": 1}

@@ -21,7 +21,7 @@ from typing import Any
 
 PROGRAM = "program.py"
 ADAPTER = "adapter.py"
-CPU_COUNT = "PYTHON_CPU_COUNT"  # a variable that Python itself follows only from 3.13 on
+CPU_COUNT = "PYTHON_CPU_COUNT"  # Python follows it only from 3.13 on, and not in a fork
 FLOAT_ARRAY = 1  # our msgpack extension type
 
 
@@ -44,7 +44,7 @@ def load(files: Mapping[str, str | bytes], entry: str) -> Any:
     """Write the files to the working folder, import the program, and return its entry point."""
     seed_generators(0)
     cpus = int(os.environ[CPU_COUNT])
-    os.cpu_count = lambda: cpus
+    os.cpu_count = os.process_cpu_count = lambda: cpus
     for name, content in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
