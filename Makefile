@@ -2,13 +2,16 @@ PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 RESOLVE := DS_BUILD_OPS=0 $(BIN)/uv pip compile --quiet pyproject.toml
 
-.PHONY: quickstart test lint extras install
+.PHONY: quickstart test test-long lint extras install
 
 quickstart: .venv/.installed
 	$(BIN)/eft pipeline experiment=quickstart
 
-test: lint .venv/fla
-	$(BIN)/pytest -n 2 --dist worksteal
+test: lint
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow and not long'
+
+test-long: .venv/.installed-dev .venv/fla
+	$(BIN)/pytest -n 2 --dist worksteal -m 'not slow and long'
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -23,7 +23,7 @@ from eft.tasks.suites import resolve
 from tests.helpers import EFT, contents, eft, lines, own_task, read, run, third_party_task, two_ranks, wait_for
 from tests.test_tasks import frontier_problem, printing
 
-pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="the cluster extra is not installed")
+pytestmark = [pytest.mark.long, pytest.mark.skipif(not find_spec("ray"), reason="the cluster extra is not installed")]
 
 KEY = "sk-only-on-the-users-machine"
 WHERE = "import os, time\ndef run(*_):\n    time.sleep({})\n    return os.environ['NODE']"

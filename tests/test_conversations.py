@@ -194,6 +194,7 @@ def test_the_loss_of_a_conversation_is_the_sum_over_its_turns_trained_one_by_one
         torch.testing.assert_close(trained[name], parameter.detach() - 0.1 * parameter.grad, atol=1e-5, rtol=0)
 
 
+@pytest.mark.long
 def test_kto_labels_each_turn_whether_or_not_the_history_is_shared(conversations, tmp_path, monkeypatch):
     arguments = [f"model.path={tiny_folder()}", *SGD, "trainer.learning_rate=0.1"]
     run("kto", *tiny(conversations[1], tmp_path / "shared", *arguments, steps=2, batch_size=8))

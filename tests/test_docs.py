@@ -104,6 +104,7 @@ def test_every_stage_is_shown_in_a_command():
     assert {stage for page in PAGES for stage, *_ in commands(shell_lines(page.read_text()))} == set(cli.STAGES)
 
 
+@pytest.mark.long
 def test_the_guide_to_reproducing_the_paper(follow, tmp_path, monkeypatch):
     rows = [
         finch_like.row(task, task, n, ["Improve it.", f"{task} {n}", "Hm.", edit("a", n), "a", str(n)], (1, n % 2 * 2))
@@ -134,6 +135,7 @@ def test_the_guide_to_reproducing_the_paper(follow, tmp_path, monkeypatch):
     assert read(tmp_path / "evals/base/results.json")["terms"]["thinking"] is True  # as the samples have reasoning
 
 
+@pytest.mark.long
 def test_the_guide_to_your_own_logs(follow, tmp_path, server):
     evaluator = "import runpy\n\ndef evaluate(path):\n    return {'combined_score': runpy.run_path(path)['step']}"
     for task in ("sorting", "caching", "routing"):
@@ -170,6 +172,7 @@ def test_openevolve_understands_the_settings_that_the_guide_gives_it():
     assert (model.name, model.api_base, model.max_tokens) == ("finch", "http://127.0.0.1:8000/v1", 256)
 
 
+@pytest.mark.long
 def test_the_guide_to_a_new_recipe(follow, tmp_path, launched):
     budget = 2000
     training = f"token_budget={budget} batch_size=2"

@@ -29,6 +29,7 @@ def test_without_a_gpu_it_says_so_and_still_tries_everything_else(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["doctor.json", "doctor.log"]
 
 
+@pytest.mark.long
 def test_with_two_devices_it_joins_two_ranks_and_trains_sharded(tmp_path, monkeypatch):
     monkeypatch.setattr("eft.machine.gpu_count", lambda: 2)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")

@@ -15,6 +15,8 @@ from eft.machine import gpu_count, usable_cores
 from eft.runs import NOTHING_UPCOMING, open_run
 from tests.helpers import CPU_ZERO3, ROOT, eft, free_port, read, run
 
+pytestmark = pytest.mark.long
+
 # Self-improvement needs a model that writes valid programs, and is tested with one in test_ttrl.py.
 # The paper's collection needs a teacher, and is tested with one in test_galapagos.py.
 TESTED_APART = {"self_improve", "collection", "small_study"}

@@ -175,6 +175,7 @@ def test_a_reply_depends_on_its_seed_and_not_on_its_batch(monkeypatch):
     assert together[0].content != together[1].content
 
 
+@pytest.mark.long
 def test_the_http_client_works_against_transformers_serve(trained, tmp_path):
     port, model = free_port(), trained / "sft/model"  # text only: the vision side would need torchvision
     serve = [Path(sys.executable).with_name("transformers"), "serve", model, "--host", "127.0.0.1", "--port", str(port)]

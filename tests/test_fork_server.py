@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 from contextlib import closing
+from functools import partial
 
 import psutil
 import pytest
@@ -15,6 +16,8 @@ from eft.errors import UserError
 from eft.machine import usable_cores
 from tests.helpers import EFT, read, wait_for
 from tests.training_helpers import tiny
+
+pytestmark = pytest.mark.long
 
 SEARCH = "tasks=erdos_min_overlap search=short seeds=1 iterations=2 max_new_tokens=4"
 
@@ -85,8 +88,9 @@ def test_no_process_outlives_a_pipeline(ending, lanes, small_data, tmp_path):
     endless = training(small_data, out / "sft", "trainer.logging_steps=1", "trainer.save_steps=9999", steps=9999)
     step = json.dumps(" ".join(["sft", *endless.overrides]))
     command = [*EFT, "pipeline", "~experiment", "+about=Test", f"+steps.sft={step}", f"cpu_lanes={lanes}", f"out={out}"]
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     with psutil.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0
+        command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, process_group=0, preexec_fn=heed_ctrl_c
     ) as process:
         try:
             wait_for(lambda: any(path.stat().st_size for path in out.glob("sft/metrics.jsonl")), seconds=300)

@@ -7,7 +7,11 @@ import sysconfig
 import venv
 from pathlib import Path
 
+import pytest
+
 from tests.helpers import ROOT, free_port, lines, read
+
+pytestmark = pytest.mark.long
 
 OWN = {
     "conf/model/mine.yaml": "defaults: [tiny-qwen3.5, _self_]\nname: mine\nexport_name: Finch-mine",

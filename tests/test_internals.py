@@ -48,7 +48,7 @@ def test_an_overridden_method_still_exists_upstream(kind, name):
 def test_every_override_is_marked():
     for kind in {kind for kind, _ in OVERRIDES}:
         shared = {name for name, value in vars(kind).items() if callable(value) and hasattr(kind.__base__, name)}
-        assert shared - {"__init__"} == {name for each, name in OVERRIDES if each is kind}
+        assert shared - {"__init__", "__annotate_func__"} == {name for each, name in OVERRIDES if each is kind}
 
 
 @pytest.mark.parametrize(("module", "name"), REACHED_INTO)

@@ -12,6 +12,8 @@ from eft.errors import UserError
 from tests.helpers import EFT, contents, entry, lines, read, run, wait_for, write_lines
 from tests.training_helpers import tiny
 
+pytestmark = pytest.mark.long
+
 SEARCH = ["tasks=[tammes_14,step_sizes_4]", "search=short", "seeds=2", "iterations=12", "scripted=true"]
 FULL_AT = [float(share) for share in os.environ.get("EFT_TEST_FULL_AT", "0.6").split()]  # of the whole output's size
 

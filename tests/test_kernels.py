@@ -75,6 +75,7 @@ def test_fused_layers_give_the_scores_and_gradients_of_transformers_own(uncompil
         assert (mine.grad - theirs.grad).norm() <= 1e-4 * theirs.grad.norm(), key
 
 
+@pytest.mark.long
 def test_recomputing_elementwise_work_frees_what_the_plan_expects(uncompiled):
     config = copy.deepcopy(ARCHITECTURES["llama"])
     config.update({"num_hidden_layers": 16, "intermediate_size": 128})
@@ -92,6 +93,7 @@ def test_recomputing_elementwise_work_frees_what_the_plan_expects(uncompiled):
     assert peak(nullcontext()) - peak(recomputing_elementwise()) == pytest.approx(expected, rel=0.1)
 
 
+@pytest.mark.long
 def test_the_plan_for_gpus_recomputes_elementwise_work_before_any_layer():
     on_eight = Placement("cuda", 8, True, None, 4096, sharded=True, fused=True)
     plan = plan_memory(known_architectures()["Qwen/Qwen3.5-9B"], on_eight, 126 * 2**30, 140 * 2**30)
@@ -102,6 +104,7 @@ def test_the_plan_for_gpus_recomputes_elementwise_work_before_any_layer():
 
 
 @pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.long
 def test_fused_and_sharded_training_gives_the_weights_of_plain_training(small_data, tmp_path, monkeypatch, compiled):
     if not compiled:
         monkeypatch.setenv("TORCH_COMPILE_DISABLE", "1")
@@ -188,7 +191,8 @@ def test_a_triton_that_gets_the_delta_rule_wrong_is_named(monkeypatch, generatio
     assert ("triton==3.7.1" in (kernels.delta_rule_fault() or "")) == refused
 
 
-@pytest.mark.skipif(not FLA.is_dir(), reason="`make test` puts fla there")
+@pytest.mark.skipif(not FLA.is_dir(), reason="`make test-long` puts fla there")
+@pytest.mark.long
 def test_the_real_triton_kernels_give_pytorchs_gradients_under_the_interpreter():
     variables = os.environ | {"PYTHONPATH": str(FLA)}
     command = [sys.executable, ROOT / "tests/interpreted_kernels.py"]

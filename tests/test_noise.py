@@ -83,6 +83,7 @@ def change_nothing(body):
     return {"content": f"```python\n{parent}\nunused_{body['seed']} = None\n```"}
 
 
+@pytest.mark.long
 def test_a_model_whose_edits_change_nothing_is_rarely_imp_and_gets_no_verdict(server, tmp_path):
     draw = "import random\nrun = lambda: 1 + random.SystemRandom().random()"
     clock = "import time\ndef run():\n    start = time.perf_counter()\n    sum(range(20000))\n"

@@ -165,6 +165,7 @@ def assert_same_run(first, second):
     assert read(first / "model/eft.json")["stages"] == read(second / "model/eft.json")["stages"]
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_exactly_from_searches_that_have_moved(lab, learnt, tmp_path):
     out = tmp_path / "out"
     with subprocess.Popen([*EFT, "rl", *command(lab, out)]) as process:

@@ -232,6 +232,7 @@ def test_a_step_allocates_no_more_than_its_budget_and_recomputes_only_when_it_mu
     assert ample == free
 
 
+@pytest.mark.long
 def test_a_dry_run_of_the_9b_shape_loads_no_weights_and_fits_eight_h200s(tmp_path, capsys):
     from transformers import Qwen3_5TextConfig
 
@@ -250,6 +251,7 @@ def test_a_dry_run_of_the_9b_shape_loads_no_weights_and_fits_eight_h200s(tmp_pat
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.long
 def test_validation_loss_and_speed_reach_the_metrics_and_wandb(tmp_path, monkeypatch):
     for task in range(20):
         write_lines(tmp_path / f"logs/task{task}x/evolution_trace.jsonl", [entry(task)])

@@ -130,11 +130,11 @@ def guesser(tmp_path_factory):
 @pytest.fixture(scope="module")
 def learnt(guesser, tmp_path_factory):
     out = tmp_path_factory.mktemp("learning")
-    run("ttrl", *guesser, "steps=8", f"out={out}")
+    run("ttrl", *guesser, "steps=12", f"out={out}")
     return out
 
 
-def assert_same_run(first, second, steps=8):
+def assert_same_run(first, second, steps=12):
     one, two = (out / "digit/seed-0" for out in (first, second))
     assert lines(one / "transitions.jsonl") == lines(two / "transitions.jsonl")
     assert [row["step"] for row in lines(two / "metrics.jsonl")] == list(range(1, steps + 1))
@@ -142,20 +142,21 @@ def assert_same_run(first, second, steps=8):
 
 
 def test_learning_follows_the_tasks_direction_and_the_report_draws_it_beside_the_control(guesser, learnt, tmp_path):
-    run("ttrl", *guesser, "steps=8", "learn=false", f"out={tmp_path / 'frozen'}")
+    run("ttrl", *guesser, "steps=12", "learn=false", f"out={tmp_path / 'frozen'}")
     learning, frozen = (lines(out / "digit/seed-0/metrics.jsonl") for out in (learnt, tmp_path / "frozen"))
     assert learning[0]["mean_reward"] == frozen[0]["mean_reward"]
-    assert sum(row["mean_reward"] for row in learning[4:]) > 1.2 * sum(row["mean_reward"] for row in frozen[4:])
+    assert sum(row["mean_reward"] for row in learning[8:]) > 1.2 * sum(row["mean_reward"] for row in frozen[8:])
     assert learning[2]["log_prob_gap"] < 1e-4 < abs(learning[2]["kl"])
     assert not (tmp_path / "frozen/digit/seed-0/adapter").exists()
     assert read(learnt / "digit/seed-0/adapter/eft.json")["tasks"] == ["digit", "guesser0"]
     run("report", f"runs=[{tmp_path / 'frozen'},{learnt}]", f"out={tmp_path / 'report'}")
-    assert read(tmp_path / "report/report.json")["attempts"] == 192
+    assert read(tmp_path / "report/report.json")["attempts"] == 288
     assert (tmp_path / "report/figures/rewards.svg").exists()
 
 
+@pytest.mark.long
 def test_a_killed_run_resumes_exactly(guesser, learnt, tmp_path):
-    command = ["ttrl", *guesser, "steps=8", f"out={tmp_path}"]
+    command = ["ttrl", *guesser, "steps=12", f"out={tmp_path}"]
     with subprocess.Popen([*EFT, *command]) as process:
         wait_for(lambda: any(tmp_path.glob("digit/seed-0/checkpoint-[2-7]")))
         process.kill()
@@ -166,6 +167,7 @@ def test_a_killed_run_resumes_exactly(guesser, learnt, tmp_path):
     assert_same_run(learnt, tmp_path)
 
 
+@pytest.mark.long
 def test_two_ranks_match_one(guesser, tmp_path):
     """Ranks sum their gradients in another order, and over many steps that rounding can change a rare token."""
     run("ttrl", *guesser, "steps=3", f"out={tmp_path / 'one'}")
@@ -183,9 +185,10 @@ def test_rollouts_come_from_a_server_that_follows_the_adapter_and_one_that_ignor
     guesser, tmp_path, monkeypatch
 ):
     use_a_stand_in_for_vllm(tmp_path, monkeypatch)
-    run("ttrl", *guesser, "steps=2", "serve=vllm", f"out={tmp_path / 'out'}")
-    last = lines(tmp_path / "out/digit/seed-0/metrics.jsonl")[-1]
-    assert last["log_prob_gap"] < 1e-4 < abs(last["kl"])
+    run("ttrl", *guesser, "steps=3", "serve=vllm", f"out={tmp_path / 'out'}")
+    steps = lines(tmp_path / "out/digit/seed-0/metrics.jsonl")
+    # One step's estimate of the KL has either sign, and can be near zero by chance.
+    assert max(step["log_prob_gap"] for step in steps) < 1e-4 < max(abs(step["kl"]) for step in steps)
     monkeypatch.setenv("FORGETFUL", "1")
     with pytest.raises(UserError, match="does not apply adapters to the layers"):
         run("ttrl", *guesser, "serve=vllm", f"out={tmp_path / 'other'}")
@@ -211,6 +214,7 @@ def test_a_step_whose_groups_are_all_equal_makes_no_update_and_says_so(task, tmp
     assert read(tmp_path / task / "seed-0/adapter/eft.json")["held_out_included"] == [task]
 
 
+@pytest.mark.long
 def test_self_improvement_trains_each_round_on_the_last_rounds_searches(guesser, tmp_path, launched):
     task, start = (
         next(each for each in guesser if each.startswith(key)).split("=")[1] for key in ("task=", "model.path=")

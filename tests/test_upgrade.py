@@ -18,6 +18,8 @@ from tests.helpers import ROOT, contents, entry, lines, own_task, read, run, thi
 from tests.stand_in import mutate
 from tests.training_helpers import assert_same_weights, tiny
 
+pytestmark = pytest.mark.long
+
 RELEASE = "8c499c2"
 # Runs one command after another, so that torch is imported once. The sandbox's server must be the release's too.
 DRIVER = """
@@ -37,7 +39,7 @@ tasks = resolve(sys.argv[1:], TaskSources())
 pathlib.Path("versions.json").write_text(json.dumps({task.name: task.version for task in tasks}))
 """
 # The release needs this function, which some builds of Python lack.
-SUPPLY_PIDFD_OPEN = "import ctypes, os; os.pidfd_open = lambda pid, call=ctypes.CDLL(None).syscall: call(434, pid, 0)"
+SUPPLY_PIDFD_OPEN = "import ctypes, os; os.pidfd_open = lambda pid, flags=0: ctypes.CDLL(None).syscall(434, pid, 0)"
 BRIEF = "tasks=tammes_14 search=short seeds=1 iterations=2 max_new_tokens=2"
 
 

@@ -11,6 +11,8 @@ from eft.models.weights import tiny_folder
 from tests.helpers import EFT, ROOT, free_port, lines, run, two_ranks
 from tests.training_helpers import SGD, assert_same_steps, assert_same_weights, steps_of, tied_model, tiny, weights
 
+pytestmark = pytest.mark.long
+
 OBSERVED = "tests/observed_stage.py"
 
 

@@ -83,5 +83,5 @@ def digit_guesser(folder, *training):
     run("prepare", f"sources={write_lines(folder / 'logs/evolution_trace.jsonl', rows)}", f"out={folder / 'data'}")
     run("sft", *tiny(folder / "data", folder / "sft", *training, "trainer.learning_rate=1e-2", steps=60, batch_size=2))
     run("export", f"checkpoint={folder / 'sft/model'}", f"out={folder / 'finch'}")
-    sizes = ["max_new_tokens=16", "parents=2", "rollouts=12", "steps=3", "learning_rate=3e-3"]
+    sizes = ["max_new_tokens=16", "parents=2", "rollouts=12", "steps=3", "learning_rate=2e-3"]
     return [*common, f"model.path={folder / 'finch'}", *sizes]
