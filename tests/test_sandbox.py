@@ -336,3 +336,17 @@ def test_an_error_in_the_supervisor_is_named():
     setup = "from eft.sandbox import pidfd; pidfd.open_process = lambda pid: 1 / 0"
     with pytest.raises(UserError, match="ZeroDivisionError: division by zero"):
         call_in_altered_server(setup, "return 7")
+
+
+@pytest.mark.parametrize("confined", [True, False])
+def test_a_program_inherits_only_its_streams_and_the_pipe_for_its_result(confined):
+    setup = "import os; os.dup2(os.open(os.devnull, os.O_RDONLY), 700); del os.closerange"
+    body = """
+        def is_open(descriptor):
+            try:
+                return bool(os.fstat(descriptor))
+            except OSError:
+                return False
+        return sum(map(is_open, range(1000)))
+    """
+    assert values(call_in_altered_server(setup, body, confine=confined)) == [4]

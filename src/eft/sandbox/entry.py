@@ -4,7 +4,7 @@ import os
 import pickle
 import tempfile
 from collections.abc import Callable, Sequence
-from itertools import pairwise
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +16,11 @@ _CANDIDATE_SOURCE = Path(candidate.__file__).read_text(encoding="utf-8")
 
 def keep_only(job: Job, *descriptors: int) -> None:
     """Close every inherited file but the standard three, the way to the job's broker, and these."""
-    kept = descriptors if job.broker is None else (*descriptors, job.broker)
-    for low, high in pairwise([2, *sorted(kept), os.sysconf("SC_OPEN_MAX")]):
-        os.closerange(low + 1, high)
+    kept = {0, 1, 2, job.broker, *descriptors}
+    # Some builds of Python have no close_range, and their `os.closerange` would try each of up to a billion numbers.
+    for descriptor in {int(path.name) for path in Path("/proc/self/fd").iterdir()} - kept:
+        with suppress(OSError):  # the listing's own descriptor is closed already
+            os.close(descriptor)
 
 
 def variables(job: Job, folder: Path) -> dict[str, str]:
