@@ -23,6 +23,7 @@ import transformers
 from benchmarks import measure, prepare
 from benchmarks.training import workload
 from eft.cli import STAGES
+from eft.machine import gpu_count
 from eft.models.checkpoints import Provenance
 from eft.models.shapes import qwen3_5
 
@@ -65,7 +66,9 @@ class Inputs:
         program = [*_EFT, name]
         if name in _FROM_PYTHON:
             program = [sys.executable, "-c", f"import sys, eft; {_FROM_PYTHON[name]}"]
-        return measure.run([*program, *arguments], env={"EFT_CACHE": str(self.folder / "cache")})
+        variables = {"EFT_CACHE": str(self.folder / "cache")}
+        is_bound_to_fail = name == "doctor" and not gpu_count()  # it still makes its other checks
+        return measure.run([*program, *arguments], env=variables, may_fail=is_bound_to_fail)
 
     def logs(self, rows: int) -> Path:
         """Of the paper's lengths."""

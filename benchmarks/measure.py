@@ -14,7 +14,7 @@ from eft.machine import usable_cores
 
 
 def run(
-    *commands: Sequence[object], env: Mapping[str, str] | None = None, watch_memory: bool = True
+    *commands: Sequence[object], env: Mapping[str, str] | None = None, watch_memory: bool = True, may_fail: bool = False
 ) -> tuple[float, float]:
     """Run the commands at once. Return wall seconds, and the peak GB of all their processes together."""
     with tempfile.TemporaryFile("w+") as log:
@@ -27,7 +27,7 @@ def run(
                 peak = max(peak, sum(map(_memory, running))) if watch_memory else 0
                 with suppress(psutil.TimeoutExpired):
                     process.wait(0.1)
-            if process.returncode:
+            if process.returncode and not may_fail:
                 log.seek(0)
                 raise SystemExit(f"{log.read()}\nfailed: {process.args}")
         return time.perf_counter() - started, peak / 2**30
