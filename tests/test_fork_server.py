@@ -14,7 +14,7 @@ from eft.cli.fork_server import ForkServer
 from eft.cli.steps import Step, end_with_us, environment, fork_server_for
 from eft.errors import UserError
 from eft.machine import usable_cores
-from tests.helpers import EFT, read, wait_for
+from tests.helpers import EFT, eft, read, wait_for
 from tests.training_helpers import tiny
 
 pytestmark = pytest.mark.long
@@ -77,7 +77,7 @@ def test_a_server_that_dies_fails_one_step_and_is_replaced(tmp_path):
         process.kill()
         assert step.wait() == 1
         assert server.fork(["--help"], tmp_path / "log").wait() == 0
-    assert "usage: eft" in (tmp_path / "log").read_text()
+    assert (tmp_path / "log").read_text() == eft("--help").stdout  # with no library's complaints as the fork exits
 
 
 @pytest.mark.parametrize(("ending", "lanes"), [("Ctrl-C", 1), ("Ctrl-C", 2), ("SIGTERM", 1), ("SIGKILL", 2)])

@@ -4,6 +4,7 @@ Those imports take seconds, which on a CPU can be most of a small step. The serv
 anything itself, so every fork begins in the same state, and nothing passes from one step to the next.
 """
 
+import atexit
 import gc
 import json
 import os
@@ -99,6 +100,7 @@ def _serve(channel: Connection) -> None:
     # A fork cannot use a GPU that its parent has looked at. Here is one only if nvidia-smi did not list it.
     can_share_imports = hardware.device().type == "cpu"
     gc.freeze()  # keeps the collector from dirtying, and so copying, the shared pages
+    atexit.register(gc.unfreeze)  # or Triton would find its objects alive at exit, and print a page about leaks
     while True:
         try:
             arguments, log = json.loads(channel.recv_bytes())
