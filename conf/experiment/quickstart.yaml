@@ -10,10 +10,12 @@ values:
 steps:
   collect: collect tasks=training search=short iterations=12
   data: prepare sources=$out/collect
-  sft: sft model=$model data=$out/data batch_size=8 trainer.learning_rate=2e-4 trainer.warmup_steps=0.1 wandb=false
+  sft: >-
+    sft model=$model data=$out/data batch_size=8
+    trainer.max_steps=22 trainer.learning_rate=2e-4 trainer.warmup_steps=0.1 wandb=false
   kto: >-
     kto model=$model model.path=$out/sft/model data=$out/data batch_size=8 kl_pairs=2
-    trainer.max_steps=6 trainer.learning_rate=5e-6 validation_samples=8 wandb=false
+    trainer.max_steps=4 trainer.learning_rate=5e-6 validation_samples=8 wandb=false
   finch: export checkpoint=$out/kto/model
   base: eval model=$model tasks=$tasks $search
   tuned: eval model.path=$out/finch tasks=$tasks $search
